@@ -1,0 +1,82 @@
+//! Fills in `config.yaml.j2`.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use serde::Serialize;
+
+use super::{Endpoint, Gateway};
+use crate::policy_file::PolicyFile;
+
+const BACKEND_CLUSTER: &str = "backend";
+const REFRESH_CLUSTER: &str = "ragweir_refresh";
+/// Room for what a fast client uploads while the filter waits for the bridge.
+const BUFFER_HEADROOM: usize = 64 << 20;
+/// The largest HTTP/2 window.
+const BUFFER_CEILING: usize = i32::MAX as usize;
+
+/// Where each part is, as Envoy sees it.
+#[derive(Serialize)]
+pub struct Deployment {
+    pub listen: Endpoint,
+    pub envoy_admin: Endpoint,
+    pub backend: Endpoint,
+    pub bridge: Endpoint,
+    pub wasm: PathBuf,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Extent {
+    Whole,
+    /// Only what ragweir adds to a listener that already works.
+    Parts,
+}
+
+#[derive(Serialize)]
+struct Variables<'a> {
+    #[serde(flatten)]
+    gateway: &'a Gateway,
+    #[serde(flatten)]
+    deployment: &'a Deployment,
+    extent: Extent,
+    policy_lines: Vec<&'a str>,
+    hold_headers: bool,
+    buffer_bytes: usize,
+    backend_cluster: &'a str,
+    bridge_cluster: &'a str,
+    refresh_clusters: BTreeSet<&'a str>,
+}
+
+pub fn render(file: &PolicyFile, gateway: &Gateway, deployment: &Deployment, extent: Extent) -> Result<String> {
+    let policy = &file.policy;
+    let bridge_cluster = policy.bridge_cluster();
+    let mut refresh_clusters = BTreeSet::from_iter(policy.refresh_clusters());
+    refresh_clusters.insert(REFRESH_CLUSTER);
+    refresh_clusters.remove(BACKEND_CLUSTER);
+    ensure!(
+        bridge_cluster != BACKEND_CLUSTER && !refresh_clusters.contains(bridge_cluster),
+        "the cluster name {bridge_cluster:?} is taken: give bridge.cluster another"
+    );
+    let variables = Variables {
+        gateway,
+        deployment,
+        extent,
+        policy_lines: file.text.lines().flat_map(|line| line.split('\r')).collect(),
+        hold_headers: policy.hold_headers(),
+        buffer_bytes: policy.max_body().saturating_add(BUFFER_HEADROOM).min(BUFFER_CEILING),
+        backend_cluster: BACKEND_CLUSTER,
+        bridge_cluster,
+        refresh_clusters,
+    };
+
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    Ok(environment.render_str(include_str!("config.yaml.j2"), Serde(variables))?)
+}

@@ -1,0 +1,55 @@
+//! `ragweir envoy`, and the Envoy config that it shares with `ragweir up`.
+
+mod config;
+mod endpoint;
+mod gateway;
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+pub use config::{Deployment, Extent, render};
+pub use endpoint::Endpoint;
+pub use gateway::Gateway;
+
+use crate::policy_file::PolicyFile;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    gateway: Gateway,
+    /// The RAG or LLM server
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8000")]
+    backend: Endpoint,
+    /// Where ragweir-bridge listens
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9700")]
+    bridge: Endpoint,
+    /// Where clients connect
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10000")]
+    listen: SocketAddr,
+    /// Envoy's own admin interface, which has no authentication
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9901")]
+    envoy_admin: SocketAddr,
+    /// Where Envoy will find the filter's module
+    #[arg(long, value_name = "FILE", default_value = "ragweir.wasm")]
+    wasm: PathBuf,
+    /// Print only the parts to paste into your own config
+    #[arg(long)]
+    parts: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let policy = PolicyFile::read(&args.gateway.policy)?;
+    let deployment = Deployment {
+        listen: args.listen.into(),
+        envoy_admin: args.envoy_admin.into(),
+        backend: args.backend,
+        bridge: args.bridge,
+        wasm: args.wasm,
+    };
+    let extent = if args.parts { Extent::Parts } else { Extent::Whole };
+    let config = render(&policy, &args.gateway, &deployment, extent)?;
+    Ok(std::io::stdout().write_all(config.as_bytes())?)
+}

@@ -1,0 +1,47 @@
+//! The `ragweir` command.
+
+mod envoy;
+mod policy_file;
+mod up;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+/// The filter, built from the same source as this binary's policy and key code.
+const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ragweir.wasm"));
+
+/// A tenant-safe answer cache and rate limiter for RAG and LLM backends, in Envoy.
+#[derive(Parser)]
+#[command(name = "ragweir", version)]
+enum Command {
+    /// Run Envoy with the filter, a bridge and, unless given one, a private Redis
+    Up(Box<up::Args>),
+    /// Print an Envoy config, or the parts to paste into your own
+    Envoy(Box<envoy::Args>),
+    /// Write the filter's Wasm module to a file
+    Wasm { file: PathBuf },
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Up(args) => up::run(*args),
+            Self::Envoy(args) => envoy::run(*args),
+            Self::Wasm { file } => std::fs::write(&file, MODULE)
+                .with_context(|| format!("cannot write {}", file.display())),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match Command::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Starts Envoy and learns which ports it took.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::num::NonZeroU16;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use super::child::Children;
+use super::probe;
+
+#[derive(clap::Args)]
+#[group(id = "envoy")]
+pub struct Options {
+    /// Envoy's worker threads [default: one per core]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroU16>,
+    /// For Envoy's own messages; the filter's are always shown
+    #[arg(long, value_name = "LEVEL", default_value = "warn", value_parser = ["debug", "info", "warn", "error"])]
+    envoy_log_level: String,
+}
+
+pub struct Addresses {
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+}
+
+/// Returns once its workers are serving.
+pub async fn start(
+    config: &str,
+    options: Options,
+    directory: &Path,
+    children: &Children,
+) -> Result<Addresses> {
+    let config_file = directory.join("envoy.yaml");
+    let address_file = directory.join("envoy-admin");
+    fs::write(&config_file, config)?;
+    // Envoy's own default ignores a container's CPU quota.
+    let workers = match options.workers {
+        Some(workers) => workers.to_string(),
+        None => std::thread::available_parallelism()?.to_string(),
+    };
+    let mut command = Command::new("envoy");
+    command
+        .arg("--config-path")
+        .arg(&config_file)
+        .arg("--admin-address-path")
+        .arg(&address_file)
+        .args(["--concurrency", &workers])
+        .args(["--log-level", &options.envoy_log_level, "--component-log-level", "wasm:info"])
+        // Hot restart claims a machine-wide id, which a second Envoy would clash with.
+        .arg("--disable-hot-restart");
+    children.spawn(&mut command, "install Envoy 1.36 or later (`make demo` leaves one in .tools/bin)")?;
+
+    timeout(Duration::from_secs(60), addresses(&address_file)).await.context("envoy did not become ready")?
+}
+
+async fn addresses(address_file: &Path) -> Result<Addresses> {
+    let admin = probe::until(async || fs::read_to_string(address_file).ok()?.parse().ok()).await;
+    probe::get(admin, "/ready").await;
+    let listeners = probe::get(admin, "/listeners").await;
+    let listen = listeners
+        .lines()
+        .find_map(|line| line.strip_prefix("gateway::")?.parse().ok())
+        .context("envoy does not list the gateway's listener")?;
+    Ok(Addresses { listen, admin })
+}

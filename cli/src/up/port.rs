@@ -1,0 +1,33 @@
+//! Chooses listening addresses so that several gateways can start at once on one machine.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+
+use anyhow::{Context, Result};
+
+const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+pub const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(LOOPBACK, 0);
+
+/// Envoy binds with `SO_REUSEPORT`, so two gateways that chose one port would silently share it.
+/// Holding the UDP port of the same number marks it as ours before Envoy has bound it.
+pub struct Port {
+    pub address: SocketAddr,
+    _mark: Option<UdpSocket>,
+}
+
+impl Port {
+    /// The address that was asked for, else `default_port` on loopback, else any port there.
+    pub fn claim(asked: Option<SocketAddr>, default_port: u16) -> Result<Self> {
+        match asked {
+            Some(address) => Self::exactly(address).with_context(|| format!("cannot listen on {address}")),
+            None => Ok(Self::exactly(SocketAddr::new(LOOPBACK, default_port))
+                .or_else(|_| Self::exactly(ANY_LOOPBACK_PORT))?),
+        }
+    }
+
+    fn exactly(address: SocketAddr) -> io::Result<Self> {
+        let mark = (address.port() != 0).then(|| UdpSocket::bind(address)).transpose()?;
+        TcpListener::bind(address)?;
+        Ok(Self { address, _mark: mark })
+    }
+}

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Writes the ready Envoy configs into the given folder. The tests compare its output with envoy/.
+set -euo pipefail
+out=$(cd "$1" && pwd)
+cd "$(dirname "$0")/.."
+
+# write NAME PURPOSE FLAG...
+write() {
+    local name=$1 purpose=$2
+    shift 2
+    {
+        echo "# $purpose"
+        echo "# Copy it and edit the copy: \`make envoy-configs\` rewrites this file."
+        dist/ragweir envoy "$@"
+    } >"$out/$name.yaml"
+}
+
+api_keys=(--policy envoy/api-key.policy.yaml --api-key acme=acme-demo-key --api-key globex=globex-demo-key)
+on_host=(--wasm dist/ragweir.wasm --cors-origin https://app.example.com)
+
+write api-key "Each API key belongs to a tenant. Replace the two demo keys." "${api_keys[@]}" "${on_host[@]}"
+
+write jwt "A JWT names the tenant. Put your provider's keys in jwks.json, and set issuer and audiences." \
+    --policy envoy/jwt.policy.yaml "${on_host[@]}" --jwks jwks.json \
+    --jwt-issuer https://auth.example.com --jwt-audience rag-api --claim-header tenant=x-tenant-id
+
+write compose "The API-key gateway, addressed for compose.yaml." "${api_keys[@]}" \
+    --wasm /etc/envoy/ragweir.wasm --listen 0.0.0.0:10000 --backend backend:8000 --bridge bridge:9700
