@@ -12,7 +12,7 @@ WASM := $(TARGET_DIR)/wasm32-unknown-unknown/wasm/ragweir.wasm
 TYPED_PYTHON := $(wildcard examples/sample-backend/*.py scripts/*.py)
 PYTEST_ARGS ?= tests/e2e
 
-.PHONY: build wasm demo test lint lint-rust lint-scripts test-rust test-wasm test-e2e clean
+.PHONY: build wasm demo replay envoy-configs test lint lint-rust lint-scripts test-rust test-wasm test-e2e clean
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 
@@ -31,12 +31,19 @@ demo: build
 	@$(SETUP) envoy redis python
 	@python scripts/demo.py
 
+replay: build
+	@$(SETUP) envoy redis pytest
+	python scripts/replay.py "$(or $(QUESTIONS),$(error name a CSV file: make replay QUESTIONS=FILE))"
+
+envoy-configs: build
+	scripts/envoy-configs.sh envoy
+
 test: lint test-rust test-wasm test-e2e
 
 lint: lint-scripts lint-rust
 
 lint-scripts:
-	@$(SETUP) linters
+	@$(SETUP) linters pytest
 	shellcheck .ci/run $$(find scripts -name '*.sh')
 	ruff check
 	ruff format --check

@@ -1,0 +1,110 @@
+"""`make demo`: a tour of a real gateway, in which every reply is checked against what the tour says."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import time
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPMessage
+from typing import Any
+
+from services import ROOT, gateway, sample_backend
+
+POLICY = "envoy/api-key.policy.yaml"
+KEYS = {"acme": "acme-demo-key", "globex": "globex-demo-key"}
+QUESTION = "What is the refund policy?"
+SIMULATED_DELAY = 0.5
+MISS, HIT = "ragweir; fwd=uri-miss", "ragweir; hit"
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: HTTPMessage
+    content: dict[str, Any]
+    seconds: float
+
+
+def post(address: str, path: str, token: str | None, content: dict[str, object]) -> Reply:
+    headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {token}"} if token else {})
+    started = time.monotonic()
+    with contextlib.closing(HTTPConnection(address, timeout=30)) as connection:
+        connection.request("POST", path, json.dumps(content), headers)
+        response = connection.getresponse()
+        body = response.read()
+    if response.headers.get_content_type() != "application/json":
+        sys.exit(f"demo failed: {path} answered {response.status} {body!r}")
+    return Reply(response.status, response.headers, json.loads(body), time.monotonic() - started)
+
+
+def expect(holds: bool, promise: str) -> None:
+    if not holds:
+        sys.exit(f"demo failed: expected {promise}")
+
+
+def show(title: str, reply: Reply, cache_status: str) -> Reply:
+    print(f"\n{title}")
+    print(
+        f"   {reply.status} in {reply.seconds * 1000:.0f} ms   Cache-Status: {reply.headers['cache-status']}"
+    )
+    print(f"   {reply.content.get('answer', reply.content)}")
+    expect(
+        reply.status == 200 and reply.headers.get("cache-status", "").startswith(cache_status), cache_status
+    )
+    return reply
+
+
+def tour(listen: str, admin: str) -> None:
+    def ask(tenant: str) -> Reply:
+        return post(listen, "/v1/ask", KEYS[tenant], {"question": QUESTION})
+
+    first = show(f'1. A miss: acme asks "{QUESTION}"', ask("acme"), MISS)
+    again = show("2. A hit: acme asks again, and the backend is not called", ask("acme"), HIT)
+    expect(again.content == first.content, "the same answer")
+    other = show(
+        "3. A second tenant's miss: globex asks the same, and gets its own answer", ask("globex"), MISS
+    )
+    expect(other.content["answer"] != first.content["answer"], "another answer")
+
+    document = first.content["sources"][0]["id"]
+    purge: dict[str, object] = {"tenant": "acme", "documents": [document]}
+    print(f"\n4. A purge: acme's document has changed\n   POST /v1/purge {json.dumps(purge)}")
+    purged = post(admin, "/v1/purge", os.environ.get("RAGWEIR_ADMIN_TOKEN"), purge)
+    expect(purged.status == 200, f"the purge to succeed, not {purged.content}")
+    show("   acme's answer used that document, so it is fetched again", ask("acme"), MISS)
+    show("   globex's answer is untouched", ask("globex"), HIT)
+
+    print("\n5. A 429: acme keeps asking until its bucket is empty")
+    refused = next((reply for _ in range(100) if (reply := ask("acme")).status == 429), None)
+    if refused is None:
+        sys.exit("demo failed: expected a 429")
+    print(f"   429   Retry-After: {refused.headers['retry-after']}\n   {json.dumps(refused.content)}")
+    show("   globex has a bucket of its own", ask("globex"), HIT)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    keys = [f"--api-key={tenant}={key}" for tenant, key in KEYS.items()]
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        sample_backend(SIMULATED_DELAY) as backend,
+        gateway(ROOT / POLICY, backend, *keys, "--envoy-log-level=error") as up,
+    ):
+        print(f"\nEnvoy on {up.addresses['listen']}, with a bridge and Redis. The policy is {POLICY}.")
+        print(f"The sample backend retrieves with BM25; its {SIMULATED_DELAY} s delay simulates generation.")
+        tour(up.addresses["listen"], up.addresses["admin"])
+        if os.environ.get("DEMO_EXIT") == "1":
+            return
+        print("\nStill running; Ctrl-C stops it. Try your own question:\n")
+        print(
+            f"  curl -i http://{up.addresses['listen']}/v1/ask -H 'authorization: Bearer {KEYS['acme']}' \\"
+        )
+        print("""    -H 'content-type: application/json' -d '{"question": "How long is the warranty?"}'""")
+        sys.stdout.flush()
+        sys.exit(up.process.wait())
+
+
+if __name__ == "__main__":
+    main()
