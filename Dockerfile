@@ -1,0 +1,32 @@
+# The images that compose.yaml runs. Each base image can be replaced with a build argument.
+ARG RUST_IMAGE=rust:1.96-bookworm
+ARG DEBIAN_IMAGE=debian:bookworm-slim
+ARG ENVOY_IMAGE=envoyproxy/envoy:v1.40.2
+ARG PYTHON_IMAGE=python:3.13-slim
+ARG REDIS_IMAGE=redis:8
+
+FROM ${RUST_IMAGE} AS build
+WORKDIR /src
+COPY . .
+# A base image that already holds /dist supplies the binaries, and nothing is compiled.
+RUN [ -d /dist ] || { make build && mv dist /dist; }
+
+FROM ${ENVOY_IMAGE} AS envoy
+COPY --from=build /dist/ragweir.wasm /etc/envoy/ragweir.wasm
+CMD ["envoy", "--config-path", "/etc/envoy/envoy.yaml", "--disable-hot-restart"]
+
+FROM ${DEBIAN_IMAGE} AS bridge
+COPY --from=build /dist/ragweir-bridge /usr/local/bin/ragweir-bridge
+USER 65534:65534
+ENTRYPOINT ["ragweir-bridge"]
+
+FROM ${PYTHON_IMAGE} AS backend
+COPY examples/sample-backend /app
+USER 65534:65534
+# As process 1, Python ignores SIGTERM.
+STOPSIGNAL SIGINT
+ENTRYPOINT ["python3", "/app/server.py", "--host", "0.0.0.0"]
+
+FROM ${REDIS_IMAGE} AS redis
+# Nothing is saved. Eviction takes entries and buckets, which have lifetimes, and never the purge log.
+CMD ["redis-server", "--save", "", "--maxmemory", "256mb", "--maxmemory-policy", "volatile-lru", "--protected-mode", "no"]
