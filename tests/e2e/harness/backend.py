@@ -1,0 +1,106 @@
+"""A backend that records its calls and answers as a test tells it to."""
+
+import asyncio
+import gzip
+import json
+from collections import deque
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+
+@dataclass
+class Call:
+    number: int
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+
+
+@dataclass
+class Answer:
+    body: object = None
+    """Bytes, JSON content, or a function from the Call to either. By default unlike any other answer."""
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    delay: float = 0
+    gate: asyncio.Event | None = None
+    """Holds the answer back until it is set."""
+    chunks: list | None = None
+    """Streamed in place of `body`, as text/event-stream unless `headers` says otherwise."""
+    chunk_delay: float = 0.005
+    cut: bool = False
+    """Drops the connection after the chunks, or halfway through the body."""
+    gzip: bool = False
+
+    def content(self, call):
+        body = self.body(call) if callable(self.body) else self.body
+        if body is None:
+            body = {
+                "answer": f"answer {call.number}",
+                "tenant": call.headers.get("x-tenant-id"),
+                "sources": [{"id": "doc-1", "version": 1}],
+                "usage": {"total_tokens": 10},
+            }
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        return gzip.compress(content) if self.gzip else content
+
+
+class Backend:
+    def __init__(self):
+        self.calls = []
+        self.default = Answer()
+        self._script = deque()
+
+    def script(self, *answers):
+        """The next calls get these, in order; later ones get `default`."""
+        self._script.extend(answers)
+
+    async def __aenter__(self):
+        server = web.Server(self._handle, auto_decompress=False, access_log=None)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
+        self.port = self._runner.addresses[0][1]
+        self.address = f"127.0.0.1:{self.port}"
+        return self
+
+    async def __aexit__(self, *_):
+        await self._runner.cleanup()
+
+    async def _handle(self, request):
+        try:
+            body = await request.content.read()
+            call = Call(len(self.calls) + 1, request.method, request.raw_path, request.headers, body)
+            self.calls.append(call)
+            answer = self._script.popleft() if self._script else self.default
+            if answer.gate:
+                await answer.gate.wait()
+            await asyncio.sleep(answer.delay)
+            return await self._send(request, call, answer)
+        except ConnectionError:
+            # Envoy hung up, as it does when its client has.
+            return web.Response()
+
+    async def _send(self, request, call, answer):
+        response = web.StreamResponse(status=answer.status)
+        chunks = answer.chunks
+        if chunks is None:
+            content = answer.content(call)
+            chunks = [content[: len(content) // 2] if answer.cut else content]
+            response.content_length = len(content)
+        response.content_type = "application/json" if answer.chunks is None else "text/event-stream"
+        if answer.gzip:
+            response.headers["content-encoding"] = "gzip"
+        response.headers.update(answer.headers)
+        await response.prepare(request)
+        if answer.gzip and answer.chunks is not None:
+            chunks = [gzip.compress(b"".join(chunks))]
+        for chunk in chunks:
+            await response.write(chunk)
+            if answer.chunks is not None or answer.cut:
+                await asyncio.sleep(answer.chunk_delay)
+        if answer.cut and request.transport:
+            request.transport.close()
+        return response

@@ -1,0 +1,100 @@
+"""Programs under test: started with a log, signalled by id, and checked for crashes."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import random
+import re
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+DIST = ROOT / "dist"
+CRASH = re.compile(
+    r"Function: \S+ failed|panicked at|Wasm VM failed|RuntimeError: |Caught \w+.*suspect fault"
+)
+
+
+def free_port():
+    """Below the kernel's own range, so that no other socket is given it while a server restarts."""
+    while True:
+        port = random.SystemRandom().randrange(12000, 32000)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+async def eventually(check, seconds=15):
+    """Returns the first true result of `check`, which may be async."""
+    deadline = time.monotonic() + seconds
+    while True:
+        result = check()
+        if result := (await result if inspect.isawaitable(result) else result):
+            return result
+        assert time.monotonic() < deadline, f"not true within {seconds} s: {inspect.getsource(check).strip()}"
+        await asyncio.sleep(0.02)
+
+
+def environment(extra=None):
+    """The developer's own RAGWEIR_* settings must not steer a test."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("RAGWEIR_")} | (
+        extra or {}
+    )
+
+
+def ragweir(*arguments, env=None):
+    """Runs a `ragweir` command to its end."""
+    command = [DIST / "ragweir", *map(str, arguments)]
+    return subprocess.run(command, env=environment(env), capture_output=True, text=True, timeout=60)
+
+
+class Process:
+    def __init__(self, command, log_file, env=None, cwd=None):
+        self.command = [str(word) for word in command]
+        self._log_file, self._env, self._cwd = log_file, environment(env), cwd
+        self.start()
+
+    def start(self):
+        """Also starts it again after `kill` or `stop`."""
+        with self._log_file.open("ab") as log:
+            self.popen = subprocess.Popen(self.command, stdout=log, stderr=log, env=self._env, cwd=self._cwd)
+
+    @property
+    def log(self):
+        return self._log_file.read_text(errors="replace")
+
+    async def until(self, check):
+        """Like `eventually`, but fails at once if the process ends."""
+
+        def while_running():
+            assert self.popen.poll() is None, f"{self.command[0]} ended:\n{self.log}"
+            return check()
+
+        return await eventually(while_running, seconds=60)
+
+    async def announced(self):
+        """The fields of its `ready NAME=ADDRESS ...` line."""
+        line = await self.until(lambda: re.search(r"^ready (.*)\n", self.log, re.MULTILINE))
+        return dict(field.split("=", 1) for field in line[1].split())
+
+    def freeze(self):
+        self.popen.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.popen.send_signal(signal.SIGCONT)
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+    def stop(self):
+        self.popen.terminate()
+        self.thaw()
+        try:
+            self.popen.wait(10)
+        finally:
+            self.kill()

@@ -1,0 +1,187 @@
+"""Requests that cannot be keyed, or are merely unusual. `stack` fails any test that crashes the VM."""
+
+import asyncio
+import gzip
+import hashlib
+import json
+import random
+
+import h2.connection
+import h2.events
+import pytest
+from harness import Answer, eventually, policy
+
+HEAD = b"POST /v1/ask HTTP/1.1\r\nhost: rag.test\r\nx-tenant-id: acme\r\ncontent-type: application/json\r\n"
+BOTH_MODES = pytest.mark.parametrize("hold_headers", [True, False], ids=["held", "buffered"])
+
+
+def question_of(size, seed=0):
+    return json.dumps({"question": random.Random(seed).randbytes(size // 2).hex()}).encode()
+
+
+async def in_chunks(body, size=16_384):
+    for start in range(0, len(body), size):
+        yield body[start : start + size]
+
+
+def digest(body):
+    return hashlib.sha256(body).hexdigest()
+
+
+async def test_a_body_that_cannot_be_keyed_arrives_intact_uncached_and_limited(stack, backend):
+    gateway = await stack.up(policy(limits={"daily": {"requests": "2/day"}}))
+    cases = {
+        "invalid": (b'{"question": ', {}),
+        "trailing text": (b'{"question": "a"} x', {}),
+        "duplicate names": (b'{"question": "a", "question": "b"}', {}),
+        "escaped duplicate": (rb'{"a": 1, "\u0061": 2}', {}),
+        "lone surrogate": (rb'{"question": "\ud800"}', {}),
+        "not UTF-8": (b'{"question": "caf\xe9"}', {}),
+        "too deep": (b"[" * 65 + b"]" * 65, {}),
+        "far too deep": (b"[" * 200_000, {}),
+        "compressed": (gzip.compress(b'{"question": "a"}'), {"content-encoding": "gzip"}),
+        "form": (b"question=a", {"content-type": "application/x-www-form-urlencoded"}),
+    }
+    for name, (body, headers) in cases.items():
+        backend.calls.clear()
+        replies = [await gateway.ask(body, tenant=name, headers=headers) for _ in range(3)]
+        assert [reply.outcome for reply in replies[:2]] == ["bypass", "bypass"], name
+        assert replies[0].cache_status["detail"], name
+        assert [reply.status for reply in replies] == [200, 200, 429], name
+        assert [digest(call.body) for call in backend.calls] == [digest(body)] * 2, name
+
+
+@BOTH_MODES
+async def test_large_bodies_arrive_whole_and_are_counted(stack, backend, hold_headers):
+    gateway = await stack.up(policy(limits={"daily": {"requests": "12/day"}}, hold_headers=hold_headers))
+    part = b'--cut\r\ncontent-disposition: form-data; name="file"\r\n\r\n%b\r\n--cut--\r\n'
+    upload = {"content-type": "multipart/form-data; boundary=cut"}
+    for seed, (http2, chunked) in enumerate([(False, False), (False, True), (True, False), (True, True)]):
+        for body, headers, outcome in [
+            (question_of(33 << 10, seed), {}, "miss"),
+            (question_of(2 << 20), {}, "bypass"),
+            (part % random.randbytes(1_500_000), upload, "bypass"),
+        ]:
+            reply = await gateway.ask(in_chunks(body) if chunked else body, headers=headers, http2=http2)
+            assert (reply.status, reply.outcome) == (200, outcome), (len(body), http2, chunked)
+            assert digest(backend.calls[-1].body) == digest(body)
+    assert (await gateway.ask(question_of(2 << 20), http2=True)).status == 429
+
+
+@pytest.mark.parametrize("max_body", ["512KiB", "4MiB"])
+async def test_a_chunked_body_survives_a_slow_bridge(stack, backend, max_body):
+    gateway, bridge, _ = await stack.apart(policy(limits={"rpm": {"requests": "25/day"}}, max_body=max_body))
+    sent = [question_of(1_600_000, seed) for seed in range(20)]
+    for number, body in enumerate(sent):
+        # Each pause ends at another point of the upload.
+        bridge.process.freeze()
+        asyncio.get_running_loop().call_later(number * 0.003, bridge.process.thaw)
+        assert (await gateway.ask(in_chunks(body))).status == 200
+    assert [digest(call.body) for call in backend.calls] == [digest(body) for body in sent]
+
+
+async def test_framing_does_not_change_the_key(stack):
+    gateway = await stack.up(policy())
+    body = '{"question": "Où est le café ?"}'.encode()
+    assert (await gateway.ask(in_chunks(body, size=1))).outcome == "miss"
+    assert (await gateway.ask(body)).outcome == "hit"
+    assert (await gateway.ask(in_chunks(body, size=3), http2=True)).outcome == "hit"
+
+
+async def test_headers_that_are_not_utf8_are_carried_and_told_apart(stack, backend):
+    gateway = await stack.up(policy(cache={"share": "caller", "headers": ["x-style"]}))
+    for junk in [b"\xff", b"\xfe"]:
+        for name in [b"x-style", b"authorization", b"cookie", b"origin"]:
+            headers = {b"x-api-key": b"k", b"x-other": junk, b"cache-control": junk, name: junk}
+            assert await gateway.outcomes(2, headers=headers) == ["miss", "hit"], (name, junk)
+    assert len(backend.calls) == 8
+
+
+async def test_an_answer_with_a_header_that_is_not_utf8_is_passed_on(stack):
+    async def answer(reader, writer):
+        await reader.readuntil(b"}")
+        head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-disposition: caf\xe9\r\n"
+        writer.write(head + b"cache-control: \xff\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{}")
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        gateway = await stack.up(policy(), backend=f"127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        for _ in range(2):
+            reply = await gateway.ask()
+            assert (reply.status, reply.body) == (200, b"{}")
+            assert (b"content-disposition", b"caf\xe9") in reply.headers.raw
+
+
+async def ask_with_trailers(gateway, body):
+    """Returns the response's headers. HTTP/2, because Envoy drops HTTP/1.1 trailers before any filter."""
+    reader, writer = await gateway.connect()
+    connection = h2.connection.H2Connection()
+    connection.initiate_connection()
+    target = {":method": "POST", ":scheme": "http", ":authority": "rag.test", ":path": "/v1/ask"}
+    connection.send_headers(
+        1, [*target.items(), ("x-tenant-id", "acme"), ("content-type", "application/json")]
+    )
+    if body:
+        connection.send_data(1, body)
+    connection.send_headers(1, [("x-checksum", "1")], end_stream=True)
+    writer.write(connection.data_to_send())
+    headers = None
+    while data := await asyncio.wait_for(reader.read(65_536), 10):
+        for event in connection.receive_data(data):
+            if isinstance(event, h2.events.ResponseReceived):
+                headers = {name.decode(): value.decode() for name, value in event.headers}
+            if isinstance(event, h2.events.StreamEnded):
+                writer.close()
+                return headers
+    raise AssertionError("the connection closed with no reply")
+
+
+@BOTH_MODES
+async def test_a_request_that_ends_in_trailers_is_served_and_limited(stack, backend, hold_headers):
+    gateway = await stack.up(policy(limits={"daily": {"requests": "4/day"}}, hold_headers=hold_headers))
+    bodies = [b'{"question": "a"}', b'{"question": "a"}', b"not JSON", b"", b'{"question": "b"}']
+    replies = [await ask_with_trailers(gateway, body) for body in bodies]
+    assert [reply[":status"] for reply in replies] == ["200", "200", "200", "200", "429"]
+    assert replies[1]["cache-status"].startswith("ragweir; hit")
+    assert [call.body for call in backend.calls] == [bodies[0], b"not JSON", b""]
+
+
+async def test_clients_may_hang_up_at_any_stage(stack, backend):
+    gateway, bridge, _ = await stack.apart(policy(limits={"rpm": {"requests": "100000/min"}}))
+
+    async def send(question, missing=0):
+        _, writer = await gateway.connect()
+        body = json.dumps({"question": question}).encode()
+        writer.write(HEAD + b"content-length: %d\r\n\r\n%b" % (len(body) + missing, body))
+        await writer.drain()
+        return writer
+
+    async def hang_up(writers):
+        await asyncio.sleep(0.1)
+        for writer in writers:
+            writer.transport.abort()
+        await asyncio.sleep(0.1)
+
+    await hang_up([await send("in the body", missing=10) for _ in range(20)])
+
+    assert await gateway.outcomes(2, "cached") == ["miss", "hit"]
+    bridge.process.freeze()
+    await hang_up([await send(question) for question in ["cached", "at the bridge"] * 200])
+    bridge.process.thaw()
+
+    backend.calls.clear()
+    backend.default = Answer(gate=asyncio.Event())
+    writers = [await send("at the backend") for _ in range(50)]
+    await eventually(lambda: backend.calls)
+    await hang_up(writers)
+    backend.default.gate.set()
+
+    backend.default = Answer(
+        chunks=[b'{"a":', b"1}"], chunk_delay=0.5, headers={"content-type": "application/json"}
+    )
+    await hang_up([await send("in the answer")])
+
+    backend.default = Answer()
+    for question in ["in the body", "at the bridge", "at the backend", "in the answer"]:
+        assert (await gateway.ask(question)).json["tenant"] == "acme"
+        assert (await gateway.ask(question)).outcome == "hit"

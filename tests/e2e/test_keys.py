@@ -1,0 +1,188 @@
+"""Which requests share an answer."""
+
+import asyncio
+import json
+
+from harness import Answer, policy
+
+CHAT = {
+    "model": "m",
+    "temperature": 0,
+    "stream": False,
+    "messages": [{"role": "user", "content": "Hello"}, {"role": "user", "content": "And then?"}],
+}
+
+
+async def assert_all_distinct(gateway, requests):
+    """Each request misses once, then hits with the answer that it got itself."""
+    first = [await gateway.ask(**request) for request in requests]
+    again = [await gateway.ask(**request) for request in requests]
+    assert [reply.outcome for reply in first] == ["miss"] * len(requests)
+    assert [reply.outcome for reply in again] == ["hit"] * len(requests)
+    assert [reply.body for reply in again] == [reply.body for reply in first]
+
+
+def bodies(*contents):
+    return [{"body": content} for content in contents]
+
+
+async def test_respelling_a_body_still_hits(stack, backend):
+    gateway = await stack.up(policy())
+    original = '{"question":"café open?","filter":{"a":1,"b":[1,2]}}'.encode()
+    await gateway.ask(original)
+    for respelled in [
+        '{ "question" : "café open?",\n\t"filter": { "a": 1, "b": [ 1, 2 ] } }\n',
+        '{"filter":{"b":[1,2],"a":1},"question":"café open?"}',
+        r'{"\u0071uestion":"caf\u00e9 open\u003F","filter":{"a":1,"b":[1,2]}}',
+        r'{"question":"  café \n open? ","filter":{"a":1,"b":[1,2]}}',
+    ]:
+        assert (await gateway.ask(respelled.encode())).outcome == "hit", respelled
+    assert [call.body for call in backend.calls] == [original]
+
+
+async def test_changing_any_field_misses_even_an_invented_one(stack):
+    changes = [{"model": "n"}, {"temperature": 1}, {"stream": True}, {"invented": 1}, {"invented": None}]
+    await assert_all_distinct(await stack.up(policy()), bodies(CHAT, *(CHAT | change for change in changes)))
+
+
+async def test_values_that_a_parser_would_merge_stay_apart(stack):
+    values = ["1", "1.0", '"1"', "9007199254740992", "9007199254740993", "[1,2]", "[2,1]", '"a b"', '"a  b"']
+    requests = bodies(*(f'{{"question":"q","value":{value}}}'.encode() for value in values))
+    await assert_all_distinct(await stack.up(policy()), requests)
+
+
+async def test_history_and_images_are_part_of_the_key(stack):
+    def history(opening):
+        return CHAT | {"messages": [{"role": "user", "content": opening}, CHAT["messages"][-1]]}
+
+    def image(middle):
+        return history(
+            [{"image_url": {"url": f"data:image/png;base64,{'A' * 40_000}{middle}{'A' * 40_000}"}}]
+        )
+
+    requests = bodies(history("About Paris"), history("About Rome"), image("B"), image("C"))
+    await assert_all_distinct(await stack.up(policy()), requests)
+
+
+async def test_the_order_of_schema_properties_is_kept(stack, backend):
+    orders = [{"reason": {}, "verdict": {}}, {"verdict": {}, "reason": {}}]
+    sent = [json.dumps({"schema": {"properties": order}}, indent=1).encode() for order in orders]
+    await assert_all_distinct(await stack.up(policy()), bodies(*sent))
+    assert [call.body for call in backend.calls] == sent
+
+
+async def test_method_host_path_query_and_origin_are_part_of_the_key(stack):
+    gateway = await stack.up(policy(route={"match": {"prefix": "/v1/"}}))
+    await assert_all_distinct(
+        gateway,
+        [
+            {},
+            {"method": "GET", "body": None},
+            {"headers": {"host": "other.test"}},
+            {"path": "/v1/search"},
+            {"path": "/v1/ask?top=3"},
+            {"headers": {"origin": "https://a.example"}},
+            {"headers": {"origin": "https://b.example"}},
+        ],
+    )
+
+
+async def test_get_queries_are_compared_without_the_order_of_their_names(stack):
+    gateway = await stack.up(policy())
+    queries = ["q=a&top=3", "q=b&top=3", "q=a%26top%3D3", "q=a&id=1&id=2", "q=a&id=2&id=1"]
+    await assert_all_distinct(
+        gateway, [{"method": "GET", "body": None, "path": f"/v1/ask?{q}"} for q in queries]
+    )
+    assert (await gateway.get("/v1/ask?top=3&q=a")).outcome == "hit"
+
+
+async def test_two_tenants_get_their_own_answers_in_turn_and_at_once(stack, backend):
+    gateway = await stack.up(policy(), workers=2)
+    await assert_all_distinct(
+        gateway, [{"tenant": tenant} for tenant in ["acme", "globex", "Acme", "{acme}"]]
+    )
+
+    backend.default = Answer(delay=0.2)
+    tenants = ["acme", "globex"] * 20
+    replies = await asyncio.gather(*(gateway.ask("At once?", tenant=tenant) for tenant in tenants))
+    assert [reply.json["tenant"] for reply in replies] == tenants
+
+
+async def test_headers_join_the_key_only_when_named(stack):
+    gateway = await stack.up(policy(cache={"headers": ["Accept-Language"]}))
+    languages = [[], ["en"], ["fr"], ["en", "fr"], ["en", "de"]]
+    requests = [{"headers": [("accept-language", name) for name in names]} for names in languages]
+    await assert_all_distinct(gateway, requests)
+    assert (await gateway.ask(headers={"x-trace": "1"})).outcome == "hit"
+
+
+async def test_ignored_fields_leave_the_key_but_reach_the_backend(stack, backend):
+    gateway = await stack.up(policy(cache={"ignore": ["/request_id", "/messages/*/sent_at"]}))
+
+    def body(number, text="Hi"):
+        return {"request_id": number, "messages": [{"text": text, "sent_at": number}] * 2}
+
+    assert (await gateway.ask(body(1))).outcome == "miss"
+    assert (await gateway.ask(body(2))).outcome == "hit"
+    assert (await gateway.ask(body(2, "Bye"))).outcome == "miss"
+    assert json.loads(backend.calls[0].body) == body(1)
+
+
+async def test_normalize_applies_to_the_question_only_and_only_as_asked(stack):
+    choices = {"default": None, "none": [], "case": ["case"], "width": ["width"]}
+    routes = [
+        policy(
+            route={"name": name, "match": {"path": f"/{name}"}},
+            cache={} if how is None else {"normalize": how},
+        )
+        for name, how in choices.items()
+    ]
+    gateway = await stack.up(policy(routes=[each["routes"][0] for each in routes]))
+    spellings = ["Top  10", "TOP 10", "Ｔｏｐ １０"]
+    hits = {}
+    for name in choices:
+        await gateway.ask("Top 10", path=f"/{name}")
+        hits[name] = [q for q in spellings if (await gateway.ask(q, path=f"/{name}")).outcome == "hit"]
+    assert hits == {"default": ["Top  10"], "none": [], "case": ["TOP 10"], "width": ["Ｔｏｐ １０"]}
+
+    filters = [{"path": "/case", "body": {"question": "q", "author": author}} for author in ["Ann", "ANN"]]
+    await assert_all_distinct(gateway, filters)
+
+
+async def test_changing_a_version_starts_afresh_and_changing_the_ttl_does_not(stack):
+    redis = await stack.redis()
+    caches = [
+        {"versions": {"index": "v7"}},
+        {"versions": {"index": "v7"}, "ttl": "10m"},
+        {"versions": {"index": "v8"}},
+    ]
+    old, same, new = await asyncio.gather(*(stack.up(policy(cache=cache), redis=redis) for cache in caches))
+    assert await old.outcomes(2) == ["miss", "hit"]
+    assert (await same.ask()).cache_status["detail"] == "redis"
+    assert (await new.ask()).outcome == "miss"
+
+
+async def test_when_caches_only_requests_that_meet_every_condition(stack):
+    conditions = [
+        {"at": "/temperature", "equals": 0},
+        {"at": "/model", "starts_with": "small"},
+        {"at": "/mode", "not_equals": "live"},
+        {"at": "/seed"},
+    ]
+    gateway = await stack.up(policy(cache={"when": conditions}))
+    meets = {"temperature": 0, "model": "small-1", "mode": "docs", "seed": 7}
+    assert await gateway.outcomes(2, meets) == ["miss", "hit"]
+
+    changed = [
+        meets | change for change in [{"temperature": 1}, {"model": "big"}, {"mode": "live"}, {"seed": None}]
+    ]
+    absent = [{name: value for name, value in meets.items() if name != missing} for missing in meets]
+    for body in changed + absent:
+        assert await gateway.outcomes(2, body) == ["bypass", "bypass"], body
+
+
+async def test_a_request_that_leans_on_a_session_is_not_cached(stack):
+    gateway = await stack.up(policy())
+    for name in ["session_id", "conversation_id", "conversation", "previous_response_id"]:
+        assert await gateway.outcomes(2, {"question": "q", name: "s1"}) == ["bypass", "bypass"], name
+        assert await gateway.outcomes(2, {"question": "q", name: ""}) == ["miss", "hit"], name
