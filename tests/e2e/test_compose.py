@@ -45,7 +45,9 @@ def compose():
         run("down", "--volumes", "--timeout", "2")
         # Every image built on a stand-in inherits its label.
         subprocess.run(
-            ["docker", "image", "prune", "--all", "--force", f"--filter=label={label}"], check=True
+            ["docker", "image", "prune", "--all", "--force", f"--filter=label={label}"],
+            check=True,
+            capture_output=True,
         )
 
 
