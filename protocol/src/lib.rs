@@ -1,0 +1,55 @@
+//! What ragweir's filter and bridge share. It is internal to the project: the stable surface is the
+//! wire format, not these types.
+
+pub mod bucket;
+mod digest;
+pub mod entry;
+mod messages;
+pub mod sealed;
+
+use std::time::Duration;
+
+pub use digest::{Digest, Hasher, ShortDigest};
+pub use messages::*;
+
+/// Raised only for a change that an older peer would misread. New fields and operations are not one:
+/// a bridge skips fields that it does not know, and leaves such operations unanswered.
+pub const VERSION: u32 = 1;
+
+pub const BATCH_PATH: &str = "/v1/batch";
+
+/// Holds the secret that a bridge off loopback asks of filters.
+pub const SECRET_VARIABLE: &str = "RAGWEIR_BRIDGE_SECRET";
+
+/// How long a read of the purge log vouches for answers, and so how long a purge takes to return.
+/// An allowance drawn ahead lasts as long.
+pub const WINDOW: Duration = Duration::from_millis(200);
+
+/// How long a fill lease or a concurrency slot outlives its last renewal.
+pub const LEASE: Duration = Duration::from_secs(3);
+
+/// How long nobody queues on a key whose answer could not be stored.
+pub const PASS: Duration = Duration::from_secs(5);
+
+/// The longest that a bridge holds a waiting lookup before it says that the lease is still taken.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
+
+/// A policy's `max_answer` is at most this, so that any stored answer fits in a batch.
+pub const LARGEST_ANSWER: usize = 32 << 20;
+pub const LARGEST_BATCH: usize = LARGEST_ANSWER + (16 << 20);
+pub const MOST_OPERATIONS: usize = 256;
+
+pub const LONGEST_TENANT: usize = 256;
+
+/// Stands for every tenant in a purge, and so cannot name one.
+pub const EVERY_TENANT: &str = "*";
+
+pub fn is_tenant_name(name: &str) -> bool {
+    (1..=LONGEST_TENANT).contains(&name.len())
+        && name != EVERY_TENANT
+        && !name.chars().any(char::is_control)
+}
+
+pub fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}

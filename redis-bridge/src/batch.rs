@@ -1,0 +1,156 @@
+//! Serves a worker's batch: all its operations at once, within the worker's deadline.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{join, join_all};
+use ragweir_protocol::{
+    Ask, Batch, Digest, Hasher, Operation, Position, Renew, Replies, Reply, Said, Taken,
+};
+use tokio::time::{Instant, timeout_at};
+
+use crate::metrics::Metrics;
+use crate::purge::{Follower, Purge};
+use crate::store::{Finish, Store, Unavailable};
+use crate::{hot, limits};
+
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Bridge<S> {
+    pub(crate) store: S,
+    pub(crate) log: Follower,
+    pub(crate) metrics: Metrics,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Timing {
+    pub arrived: Instant,
+    pub deadline: Instant,
+}
+
+impl<S: Store> Bridge<S> {
+    pub fn new(store: S) -> Self {
+        Self::with_metrics(store, Metrics::default())
+    }
+
+    pub(crate) fn with_metrics(store: S, metrics: Metrics) -> Self {
+        Self {
+            store,
+            log: Follower::default(),
+            metrics,
+        }
+    }
+
+    pub async fn serve(&self, batch: Batch) -> Replies {
+        let arrived = Instant::now();
+        // The last tenth is for the way back, so that what did finish still reaches the worker.
+        let allowed = Duration::from_millis(batch.timeout_ms).min(LONGEST_TIMEOUT) * 9 / 10;
+        let timing = Timing {
+            arrived,
+            deadline: arrived + allowed,
+        };
+
+        let takes: Vec<_> = batch
+            .operations
+            .iter()
+            .filter_map(|operation| match &operation.ask {
+                Some(Ask::Take(take)) => {
+                    Some((operation.id, limits::take(&self.store, take).shared()))
+                }
+                _ => None,
+            })
+            .collect();
+        let taken = |id: u64| {
+            let take = takes.iter().find(|(other, _)| *other == id);
+            take.map(|(_, take)| take.clone())
+        };
+        let replies = batch.operations.iter().map(|operation| {
+            let said = timeout_at(timing.deadline, self.perform(operation, taken, timing));
+            said.map(|said| {
+                Some(Reply {
+                    id: operation.id,
+                    said: Some(said.ok()?.ok()?),
+                })
+            })
+        });
+        let read = timeout_at(timing.deadline, self.log.recent(&self.store, arrived));
+        let (read, replies) = join(read, join_all(replies)).await;
+
+        let read = read.ok().and_then(Result::ok);
+        let replies: Vec<_> = replies.into_iter().flatten().collect();
+        self.metrics.batch(batch.operations.len(), replies.len());
+        Replies {
+            marks: read.and_then(|read| self.log.marks(batch.since, read.reported(arrived))),
+            replies,
+        }
+    }
+
+    async fn perform<T: Future<Output = Result<Taken, Unavailable>>>(
+        &self,
+        operation: &Operation,
+        taken: impl Fn(u64) -> Option<T>,
+        timing: Timing,
+    ) -> Result<Said, Unavailable> {
+        let store = &self.store;
+        // An operation that a newer filter knows and this bridge does not goes unanswered.
+        match operation.ask.as_ref().ok_or(Unavailable)? {
+            Ask::Take(_) => {
+                let take = taken(operation.id).ok_or(Unavailable)?;
+                return take.await.map(Said::Taken);
+            }
+            Ask::Lookup(lookup) => {
+                let refused = async {
+                    match taken(lookup.if_admitted) {
+                        Some(take) => take.await.is_ok_and(|taken| !taken.admitted()),
+                        None => false,
+                    }
+                };
+                let looked = self.look_up(lookup, refused, timing).await?;
+                return Ok(Said::Looked(looked));
+            }
+            // The rarer steps are boxed, so that a batch of lookups does not carry their state.
+            Ask::Store(fill) => {
+                let stored = Box::pin(self.store_answer(fill, timing)).await?;
+                return Ok(Said::Stored(stored));
+            }
+            Ask::Compare(_) => return Err(Unavailable),
+            Ask::Recall(recall) => {
+                let earlier = Box::pin(store.recall(recall)).await?;
+                let digest = Hasher::new("history").field(earlier).finish();
+                return Ok(Said::Recalled(Bytes::copy_from_slice(&digest)));
+            }
+            Ask::Sync(()) => drop(self.log.recent(store, timing.arrived).await?),
+            Ask::Settle(settle) => Box::pin(limits::settle(store, settle)).await?,
+            Ask::Release(release) => {
+                let (key, how) = (digest(&release.key)?, Finish::Release(release.ending()));
+                Box::pin(store.finish(key, release.token, how)).await?;
+            }
+            Ask::Renew(renew) => Box::pin(self.renew(renew)).await?,
+            Ask::Report(report) => {
+                self.metrics.usage(&report.usage);
+                Box::pin(hot::record(store, report)).await?;
+            }
+        }
+        Ok(Said::Done(()))
+    }
+
+    async fn renew(&self, renew: &Renew) -> Result<(), Unavailable> {
+        if !renew.key.is_empty() {
+            let key = digest(&renew.key)?;
+            self.store.renew_lease(key, renew.token).await?;
+        }
+        limits::renew(&self.store, renew).await
+    }
+
+    /// Returns once the purge is in force on every gateway.
+    pub async fn purge(&self, purge: &Purge) -> Result<Position, Unavailable> {
+        let result = self.log.purge(&self.store, purge).await;
+        self.metrics.purge(purge, result.is_ok());
+        result
+    }
+}
+
+pub(crate) fn digest(bytes: &[u8]) -> Result<&Digest, Unavailable> {
+    bytes.try_into().map_err(|_| Unavailable)
+}

@@ -1,0 +1,89 @@
+//! The admin API: purges, hot keys, health and metrics.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{Secret, error, read_body, require_secret};
+use crate::hot;
+use crate::purge::{LARGEST_REQUEST, Purge};
+use crate::server::Service;
+
+const REDIS_TIMEOUT: Duration = Duration::from_secs(2);
+
+type Shared = State<Arc<Service>>;
+
+pub fn router(service: Arc<Service>, token: Secret) -> Router {
+    Router::new()
+        .route("/v1/purge", post(purge))
+        .route("/v1/hot", get(hottest))
+        .route_layer(from_fn_with_state(token, require_secret))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .with_state(service)
+}
+
+async fn purge(State(service): Shared, request: Request) -> Result<Response, Response> {
+    let body = read_body(request, LARGEST_REQUEST).await?;
+    let purge = Purge::parse(&body)
+        .map_err(|why| error(StatusCode::BAD_REQUEST, "invalid_purge", &why.to_string()))?;
+    match timeout(REDIS_TIMEOUT, service.bridge.purge(&purge)).await {
+        Ok(Ok(position)) => {
+            let position = format!("{:016x}-{}", position.epoch, position.sequence);
+            Ok(Json(json!({"in_force": true, "position": position})).into_response())
+        }
+        outcome => {
+            if outcome.is_err() {
+                service.bridge.metrics.purge(&purge, false);
+            }
+            Err(unavailable("the purge may not be in force; send it again"))
+        }
+    }
+}
+
+async fn hottest(
+    State(service): Shared,
+    selection: Result<Query<hot::Selection>, QueryRejection>,
+) -> Result<Response, Response> {
+    let Query(selection) = selection
+        .map_err(|why| error(StatusCode::BAD_REQUEST, "invalid_query", &why.body_text()))?;
+    let rows = hot::hottest(&service.bridge.store, &selection);
+    match timeout(REDIS_TIMEOUT, rows).await {
+        Ok(Ok(keys)) => Ok(Json(json!({ "keys": keys })).into_response()),
+        _ => Err(unavailable("try again")),
+    }
+}
+
+async fn readiness(State(service): Shared) -> Response {
+    if service.check_readiness().await {
+        "ready\n".into_response()
+    } else {
+        unavailable("the bridge is not ready")
+    }
+}
+
+async fn metrics(State(service): Shared) -> Response {
+    let bridge = &service.bridge;
+    let marks = i64::try_from(bridge.log.ledger_size()).unwrap_or(i64::MAX);
+    bridge.metrics.ledger_marks.set(marks);
+    let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    match bridge.metrics.render() {
+        Ok(text) => ([(header::CONTENT_TYPE, kind)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+fn unavailable(consequence: &str) -> Response {
+    let message = format!("Redis did not answer: {consequence}");
+    error(StatusCode::SERVICE_UNAVAILABLE, "unavailable", &message)
+}

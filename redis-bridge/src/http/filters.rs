@@ -1,0 +1,59 @@
+//! The port that filters call. It reads and writes every tenant's cache.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use prost::Message;
+use ragweir_protocol::{BATCH_PATH, Batch, LARGEST_BATCH, MOST_OPERATIONS, VERSION};
+
+use super::{Secret, error, read_body};
+use crate::server::Service;
+
+pub fn router(service: Arc<Service>, secret: Secret) -> Router {
+    let serve = move |State(service): State<Arc<Service>>, request: Request| {
+        let admitted = secret.admits(&request);
+        async move {
+            match read_batch(request, admitted).await {
+                Ok(batch) => service
+                    .bridge
+                    .serve(batch)
+                    .await
+                    .encode_to_vec()
+                    .into_response(),
+                Err((reason, refusal)) => {
+                    let refused = &service.bridge.metrics.refused_batches;
+                    refused.get_or_create(&[("reason", reason)]).inc();
+                    refusal
+                }
+            }
+        }
+    };
+    Router::new()
+        .route(BATCH_PATH, post(serve))
+        .with_state(service)
+}
+
+async fn read_batch(request: Request, admitted: bool) -> Result<Batch, (&'static str, Response)> {
+    let refuse = |status, reason, message| (reason, error(status, reason, message));
+    // Without a secret, a web page in a browser on this machine could otherwise post batches.
+    if !admitted || request.headers().contains_key(header::ORIGIN) {
+        let message = "only a filter with the bridge's secret may call this port";
+        return Err(refuse(StatusCode::UNAUTHORIZED, "secret", message));
+    }
+    let body = read_body(request, LARGEST_BATCH).await;
+    let batch = Batch::decode(body.map_err(|refusal| ("size", refusal))?)
+        .map_err(|_| refuse(StatusCode::BAD_REQUEST, "malformed", "not a batch"))?;
+    if batch.version != VERSION {
+        let message = "this bridge speaks another version of the protocol";
+        return Err(refuse(StatusCode::BAD_REQUEST, "version", message));
+    }
+    if batch.operations.len() > MOST_OPERATIONS {
+        let message = "too many operations";
+        return Err(refuse(StatusCode::PAYLOAD_TOO_LARGE, "size", message));
+    }
+    Ok(batch)
+}

@@ -1,0 +1,197 @@
+//! The bridge's Prometheus metrics. Every label has a bounded set of values.
+
+use std::collections::HashSet;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+use ragweir_protocol::sealed::Unreadable;
+use ragweir_protocol::{EVERY_TENANT, Kept, Usage};
+
+use crate::purge::Purge;
+
+/// Later tenants are counted together under `*`, which names no tenant.
+const MOST_TENANTS: usize = 1000;
+
+type Labelled<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
+type ByTenant = Family<[(&'static str, String); 1], Counter>;
+
+#[derive(Clone)]
+pub struct Metrics(Arc<Instruments>);
+
+pub struct Instruments {
+    registry: Registry,
+    batches: Counter,
+    operations: Counter,
+    unavailable: Counter,
+    redis_latency: Histogram,
+    redis_errors: Counter,
+    entry_sizes: Histogram,
+    stores: Labelled<1>,
+    decode_errors: Labelled<1>,
+    version_mismatches: Counter,
+    lost_leases: Counter,
+    purges: Labelled<2>,
+    tokens_charged: ByTenant,
+    tokens_saved: ByTenant,
+    tenants: Mutex<HashSet<String>>,
+    pub refused_batches: Labelled<1>,
+    pub ledger_marks: Gauge,
+    pub ready: Gauge,
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    add(registry, name, help, M::default())
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("ragweir_bridge");
+        let r = &mut registry;
+        let latency = Histogram::new(exponential_buckets(0.000_125, 2.0, 13));
+        let sizes = Histogram::new(exponential_buckets(256.0, 4.0, 9));
+        let metrics = Self(Arc::new(Instruments {
+            batches: plain(r, "batches", "Batches from workers"),
+            operations: plain(r, "operations", "Operations in those batches"),
+            unavailable: plain(
+                r,
+                "unavailable",
+                "Operations that Redis did not serve in time",
+            ),
+            redis_latency: add(r, "redis_seconds", "Latency of Redis commands", latency),
+            redis_errors: plain(r, "redis_errors", "Redis commands that failed"),
+            entry_sizes: add(r, "entry_bytes", "Sizes of stored entries", sizes),
+            stores: plain(r, "stores", "Whole answers offered for storing"),
+            decode_errors: plain(r, "decode_errors", "Unreadable entries, served as misses"),
+            version_mismatches: plain(r, "version_mismatches", "Answers with a purged version"),
+            lost_leases: plain(r, "lost_leases", "Fills that outlived their lease"),
+            purges: plain(r, "purges", "Purges asked of this bridge"),
+            tokens_charged: plain(r, "llm_tokens_charged", "LLM tokens that backends used"),
+            tokens_saved: plain(r, "llm_tokens_saved", "LLM tokens that the cache saved"),
+            tenants: Mutex::default(),
+            refused_batches: plain(r, "refused_batches", "Batches turned away"),
+            ledger_marks: plain(r, "ledger_marks", "Purge marks held in memory"),
+            ready: plain(
+                r,
+                "ready",
+                "1 while Redis answers and the purge log is read",
+            ),
+            registry,
+        }));
+        // Rates and alerts miss the first step of a series that begins at 1.
+        for why in [Unreadable::Damaged, Unreadable::UnknownFormat] {
+            metrics.decode_errors(why);
+        }
+        for (soft, in_force) in [(false, false), (false, true), (true, false), (true, true)] {
+            metrics.purges(soft, in_force);
+        }
+        metrics
+    }
+}
+
+impl Deref for Metrics {
+    type Target = Instruments;
+
+    fn deref(&self) -> &Instruments {
+        &self.0
+    }
+}
+
+impl Instruments {
+    pub fn render(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        encode(&mut text, &self.registry)?;
+        Ok(text)
+    }
+
+    pub fn batch(&self, asked: usize, answered: usize) {
+        self.batches.inc();
+        self.operations.inc_by(asked as u64);
+        self.unavailable.inc_by((asked - answered) as u64);
+    }
+
+    pub fn redis_latency(&self, latency: Duration) {
+        self.redis_latency.observe(latency.as_secs_f64());
+    }
+
+    pub fn redis_error(&self) {
+        self.redis_errors.inc();
+    }
+
+    pub fn entry(&self, size: usize) {
+        self.entry_sizes.observe(size as f64);
+    }
+
+    pub fn store(&self, kept: Kept) {
+        let result = match kept {
+            Kept::Yes => "stored",
+            Kept::Purged => "purged",
+            Kept::VersionMismatch => "version-mismatch",
+            Kept::NoRoom => "no-room",
+        };
+        self.stores.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub fn unreadable(&self, why: Unreadable) {
+        self.decode_errors(why).inc();
+    }
+
+    fn decode_errors(&self, why: Unreadable) -> Counter {
+        let reason = match why {
+            Unreadable::Damaged => "damaged",
+            Unreadable::UnknownFormat => "unknown-format",
+        };
+        self.decode_errors
+            .get_or_create_owned(&[("reason", reason)])
+    }
+
+    pub fn version_mismatch(&self) {
+        self.version_mismatches.inc();
+    }
+
+    pub fn lost_lease(&self) {
+        self.lost_leases.inc();
+    }
+
+    pub fn purge(&self, purge: &Purge, in_force: bool) {
+        self.purges(purge.soft, in_force).inc();
+    }
+
+    fn purges(&self, soft: bool, in_force: bool) -> Counter {
+        let kind = if soft { "soft" } else { "hard" };
+        let result = if in_force { "in-force" } else { "failed" };
+        let labels = [("kind", kind), ("result", result)];
+        self.purges.get_or_create_owned(&labels)
+    }
+
+    pub fn usage(&self, usage: &[Usage]) {
+        for usage in usage {
+            let labels = [("tenant", self.tenant_label(&usage.tenant))];
+            let charged = self.tokens_charged.get_or_create_owned(&labels);
+            charged.inc_by(usage.charged);
+            self.tokens_saved.get_or_create(&labels).inc_by(usage.saved);
+        }
+    }
+
+    pub fn tenant_label(&self, tenant: &str) -> String {
+        let mut tenants = self.tenants.lock().unwrap_or_else(PoisonError::into_inner);
+        if !tenants.contains(tenant) {
+            if tenants.len() >= MOST_TENANTS {
+                return EVERY_TENANT.to_owned();
+            }
+            tenants.insert(tenant.to_owned());
+        }
+        tenant.to_owned()
+    }
+}

@@ -1,0 +1,26 @@
+//! The settings that `ragweir-bridge` and `ragweir up` share.
+
+/// Has no `Debug`, since a URL may hold a password.
+#[derive(Clone, Default, clap::Args)]
+#[group(id = "bridge_options")]
+#[non_exhaustive]
+pub struct Options {
+    /// Redis, as redis://[USER:PASSWORD@]HOST:PORT[/DB], or rediss:// for TLS. For a Cluster, one or
+    /// more nodes with commas between. For Sentinel, the Sentinels with ?master=NAME
+    #[arg(
+        long,
+        env = "RAGWEIR_REDIS",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    pub redis: Option<String>,
+
+    /// A second Redis for the purge log and the buckets, out of reach of the cache's evictions
+    #[arg(
+        long,
+        env = "RAGWEIR_CONTROL_REDIS",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    pub control_redis: Option<String>,
+}

@@ -1,0 +1,142 @@
+//! Keeps the ledger up with the log, and knows how old its last complete read is.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ragweir_protocol::entry::Entry;
+use ragweir_protocol::{LogRead, Marks, Position, WINDOW, millis};
+use tokio::time::{Instant, sleep};
+
+use super::ledger::{Ledger, Verdict};
+use super::request::Purge;
+use super::tags::Record;
+use crate::store::{Store, Unavailable};
+
+/// One read serves all batches that arrive this soon after it. The rest of the window is the workers'.
+const READ_REUSE: Duration = Duration::from_millis(50);
+
+/// Added to a purge's wait, for clocks that run at slightly different speeds.
+const CLOCK_MARGIN: Duration = Duration::from_millis(2);
+
+/// A read of the log that reached its head.
+#[derive(Clone, Copy, Debug)]
+pub struct Read {
+    pub position: Position,
+    sent: Instant,
+    store_ms: u64,
+}
+
+impl Read {
+    /// The time on the log's clock, which is the only one that all bridges share.
+    pub fn now_ms(&self) -> u64 {
+        self.store_ms + millis(self.sent.elapsed())
+    }
+
+    pub fn reported(&self, arrived: Instant) -> LogRead {
+        let micros = |gap: Duration| i64::try_from(gap.as_micros()).unwrap_or(i64::MAX);
+        LogRead {
+            position: self.position,
+            sent_us: micros(self.sent - arrived) - micros(arrived - self.sent),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Follower {
+    state: Mutex<State>,
+    /// Held across a read, so that a crowd of batches shares one.
+    reading: tokio::sync::Mutex<()>,
+    longest_lifetime_ms: AtomicU64,
+}
+
+#[derive(Default)]
+struct State {
+    ledger: Ledger,
+    read: Option<Read>,
+}
+
+impl Follower {
+    /// A read that is recent enough for a batch that arrived at `arrived`.
+    pub async fn recent(&self, store: &impl Store, arrived: Instant) -> Result<Read, Unavailable> {
+        self.read_until(store, |read| read.sent + READ_REUSE >= arrived)
+            .await
+    }
+
+    /// The same, and at or past `born`, which another bridge may have reported.
+    pub async fn reaching(
+        &self,
+        store: &impl Store,
+        arrived: Instant,
+        born: Position,
+    ) -> Result<Read, Unavailable> {
+        self.read_until(store, |read| {
+            let Position { epoch, sequence } = read.position;
+            let reached = epoch == born.epoch && sequence >= born.sequence;
+            read.sent >= arrived || (reached && read.sent + READ_REUSE >= arrived)
+        })
+        .await
+    }
+
+    async fn read_until(
+        &self,
+        store: &impl Store,
+        will_do: impl Fn(&Read) -> bool,
+    ) -> Result<Read, Unavailable> {
+        let last_read = || self.state().read.filter(&will_do);
+        if let Some(read) = last_read() {
+            return Ok(read);
+        }
+        let _turn = self.reading.lock().await;
+        loop {
+            if let Some(read) = last_read() {
+                return Ok(read);
+            }
+            let after = self.state().ledger.position();
+            let sent = Instant::now();
+            let page = store.read_log(after, self.longest_lifetime()).await?;
+            let mut state = self.state();
+            state.ledger.apply(&page);
+            state.read = (state.ledger.position() == page.head).then_some(Read {
+                position: page.head,
+                sent,
+                store_ms: page.now_ms,
+            });
+        }
+    }
+
+    /// Returns once the purge is in force on every gateway.
+    pub async fn purge(&self, store: &impl Store, purge: &Purge) -> Result<Position, Unavailable> {
+        let record = Record::of(purge).seal();
+        let position = store.append_log(&record, self.longest_lifetime()).await?;
+        sleep(WINDOW + CLOCK_MARGIN).await;
+        Ok(position)
+    }
+
+    /// Takes `read` as proof that the ledger is at least that recent.
+    pub fn judge(&self, entry: &Entry, read: &Read) -> Verdict {
+        self.state().ledger.judge(entry, read.now_ms())
+    }
+
+    pub fn marks(&self, since: Position, read: LogRead) -> Option<Marks> {
+        self.state().ledger.marks(since, read)
+    }
+
+    pub fn ledger_size(&self) -> usize {
+        self.state().ledger.size()
+    }
+
+    /// Has the log keep purges for as long as such an entry can live.
+    pub fn note_lifetime(&self, lifetime_ms: u64) {
+        self.longest_lifetime_ms
+            .fetch_max(lifetime_ms, Ordering::Relaxed);
+    }
+
+    fn longest_lifetime(&self) -> Duration {
+        Duration::from_millis(self.longest_lifetime_ms.load(Ordering::Relaxed))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,250 @@
+//! The purge log, folded into what it takes to judge an entry.
+
+use std::collections::{BTreeMap, HashMap};
+
+use ragweir_protocol::entry::{Entry, Tag, Version};
+use ragweir_protocol::{EVERY_TENANT, LogRead, Marks, Position, ShortDigest, TenantMark};
+
+use super::tags::Record;
+use crate::store::{LogPage, LogRecord};
+
+/// Past this many marks a tenant's collapse into one, which covers all its earlier answers.
+const MARKS_PER_TENANT: usize = 20_000;
+const VERSIONS_PER_TENANT: usize = 100_000;
+const VERSION_LIFETIME_MS: u64 = 3_600_000;
+const SWEEP_EVERY_MS: u64 = 60_000;
+/// Past this many, a worker is told that any tenant may have been purged.
+const TENANTS_PER_REPLY: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Valid,
+    /// Softly purged at this time.
+    StaleSince(u64),
+    Void,
+    /// It declares a version that a purge has replaced. After a soft purge it is only stale.
+    Outdated {
+        stale_since: Option<u64>,
+    },
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    position: Position,
+    /// Purges up to here are unknown, so whatever was born before it is void.
+    floor: u64,
+    tenants: HashMap<String, TenantMarks>,
+    /// Each tenant, under the sequence of its last purge.
+    last_purged: BTreeMap<u64, String>,
+    swept_ms: u64,
+}
+
+#[derive(Default)]
+struct TenantMarks {
+    last: u64,
+    whole: Mark,
+    tags: HashMap<ShortDigest, Mark>,
+    versions: HashMap<ShortDigest, VersionMark>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    hard: u64,
+    soft: u64,
+    soft_at_ms: u64,
+}
+
+#[derive(Clone, Copy)]
+struct VersionMark {
+    version: Version,
+    soft: bool,
+    at_ms: u64,
+}
+
+impl Ledger {
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    pub fn size(&self) -> usize {
+        let marks = |tenant: &TenantMarks| 1 + tenant.tags.len() + tenant.versions.len();
+        self.tenants.values().map(marks).sum()
+    }
+
+    pub fn apply(&mut self, page: &LogPage) {
+        if page.head.epoch != self.position.epoch {
+            *self = Self::default();
+            self.position.epoch = page.head.epoch;
+        }
+        for record in &page.records {
+            self.add(record);
+        }
+        if page.now_ms.abs_diff(self.swept_ms) >= SWEEP_EVERY_MS {
+            self.sweep(page);
+        }
+    }
+
+    fn add(&mut self, logged: &LogRecord) {
+        let sequence = logged.sequence;
+        if sequence != self.position.sequence + 1 {
+            self.floor = sequence.saturating_sub(1);
+        }
+        self.position.sequence = sequence;
+        // A purge that cannot be read might have covered anything.
+        let Some(record) = Record::open(&logged.purge) else {
+            self.floor = sequence;
+            return;
+        };
+        let marks = self.tenants.entry(record.tenant.clone()).or_default();
+        self.last_purged.remove(&marks.last);
+        marks.add(&record, logged);
+        self.last_purged.insert(sequence, record.tenant);
+    }
+
+    fn sweep(&mut self, page: &LogPage) {
+        self.swept_ms = page.now_ms;
+        let floor = self.floor.max(page.trimmed.min(self.position.sequence));
+        self.floor = floor;
+        self.last_purged = self.last_purged.split_off(&(floor + 1));
+        self.tenants.retain(|_, marks| {
+            marks
+                .tags
+                .retain(|_, mark| mark.hard.max(mark.soft) > floor);
+            marks.versions.retain(|_, mark| mark.holds(page.now_ms));
+            marks.last > floor || !marks.versions.is_empty()
+        });
+    }
+
+    pub fn judge(&self, entry: &Entry, now_ms: u64) -> Verdict {
+        let born = entry.born.sequence;
+        let mut void = entry.born.epoch != self.position.epoch || born < self.floor;
+        let (mut stale_since, mut outdated) = (None, None);
+        let concerned = [entry.tenant.as_str(), EVERY_TENANT].map(|name| self.tenants.get(name));
+        for marks in concerned.into_iter().flatten() {
+            let tagged = entry.tags.iter().filter_map(|tag| marks.tags.get(&*tag.id));
+            for mark in tagged.chain([&marks.whole]) {
+                void |= mark.hard > born;
+                if mark.soft > born {
+                    stale_since = Some(mark.soft_at_ms.min(stale_since.unwrap_or(u64::MAX)));
+                }
+            }
+            for mark in entry.tags.iter().filter_map(|tag| marks.outdates(tag)) {
+                if mark.holds(now_ms) && outdated.is_none_or(|seen: VersionMark| seen.soft) {
+                    outdated = Some(*mark);
+                }
+            }
+        }
+        match (outdated, stale_since) {
+            _ if void => Verdict::Void,
+            (Some(mark), _) => Verdict::Outdated {
+                stale_since: mark.soft.then_some(mark.at_ms),
+            },
+            (None, Some(since)) => Verdict::StaleSince(since),
+            (None, None) => Verdict::Valid,
+        }
+    }
+
+    /// `read` may be older than the ledger: listing later purges as well only makes a worker ask.
+    pub fn marks(&self, since: Position, read: LogRead) -> Option<Marks> {
+        if read.position.epoch != self.position.epoch {
+            return None;
+        }
+        let later = self.last_purged.range(since.sequence.saturating_add(1)..);
+        if since.epoch != self.position.epoch || later.clone().nth(TENANTS_PER_REPLY).is_some() {
+            return Some(Marks {
+                read,
+                floor: self.position.sequence,
+                tenants: Vec::new(),
+            });
+        }
+        let everyone = self.tenants.get(EVERY_TENANT).map_or(0, |all| all.last);
+        let mark = |(&sequence, tenant): (&u64, &String)| TenantMark {
+            tenant: tenant.clone(),
+            sequence,
+        };
+        Some(Marks {
+            read,
+            floor: self.floor.max(everyone),
+            tenants: later.map(mark).collect(),
+        })
+    }
+}
+
+impl TenantMarks {
+    fn add(&mut self, record: &Record, logged: &LogRecord) {
+        self.last = logged.sequence;
+        let mark = if record.soft {
+            Mark {
+                hard: 0,
+                soft: logged.sequence,
+                soft_at_ms: logged.at_ms,
+            }
+        } else {
+            Mark {
+                hard: logged.sequence,
+                ..Mark::default()
+            }
+        };
+        if record.tags.is_empty() {
+            self.whole.absorb(mark);
+        }
+        for tag in &record.tags {
+            let Ok(id) = ShortDigest::try_from(&*tag.id) else {
+                self.whole.absorb(mark);
+                continue;
+            };
+            self.tags.entry(id).or_default().absorb(mark);
+            if let Some(version) = tag.version {
+                let mark = VersionMark {
+                    version,
+                    soft: record.soft,
+                    at_ms: logged.at_ms,
+                };
+                self.versions.insert(id, mark);
+            }
+        }
+        for id in &record.cleared {
+            self.versions.remove(&**id);
+        }
+        self.keep_within_budget();
+    }
+
+    fn keep_within_budget(&mut self) {
+        if self.tags.len() > MARKS_PER_TENANT {
+            for mark in std::mem::take(&mut self.tags).into_values() {
+                self.whole.absorb(mark);
+            }
+        }
+        if self.versions.len() > VERSIONS_PER_TENANT {
+            let mut newest_first: Vec<_> = std::mem::take(&mut self.versions).into_iter().collect();
+            newest_first.sort_unstable_by_key(|(id, mark)| (std::cmp::Reverse(mark.at_ms), *id));
+            newest_first.truncate(VERSIONS_PER_TENANT / 2);
+            self.versions = newest_first.into_iter().collect();
+        }
+    }
+
+    fn outdates(&self, tag: &Tag) -> Option<&VersionMark> {
+        let declared = tag.version?;
+        let mark = self.versions.get(&*tag.id)?;
+        let outdated = match (declared, mark.version) {
+            (Version::Ordered(declared), Version::Ordered(current)) => declared < current,
+            (declared, current) => declared != current,
+        };
+        outdated.then_some(mark)
+    }
+}
+
+impl Mark {
+    fn absorb(&mut self, other: Self) {
+        self.hard = self.hard.max(other.hard);
+        if other.soft > self.soft {
+            (self.soft, self.soft_at_ms) = (other.soft, other.soft_at_ms);
+        }
+    }
+}
+
+impl VersionMark {
+    fn holds(&self, now_ms: u64) -> bool {
+        now_ms.saturating_sub(self.at_ms) < VERSION_LIFETIME_MS
+    }
+}

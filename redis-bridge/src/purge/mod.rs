@@ -1,0 +1,11 @@
+//! Purges: how they are asked for, written to the log, followed and applied to entries.
+
+mod follower;
+mod ledger;
+mod request;
+mod tags;
+
+pub use follower::{Follower, Read};
+pub use ledger::Verdict;
+pub use request::{LARGEST_REQUEST, Purge, PurgeError};
+pub use tags::tags_of;

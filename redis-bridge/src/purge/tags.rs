@@ -1,0 +1,129 @@
+//! Which tags an answer carries and which a purge marks. A purge covers the answers that share a tag
+//! with it, so every rule about what covers what is in this file.
+
+use bytes::Bytes;
+use prost::Message;
+use ragweir_protocol::entry::{Tag, Version};
+use ragweir_protocol::{Hasher, Origin, sealed};
+
+use super::request::{Purge, Scope, VersionChange};
+
+const FORMAT: u8 = 1;
+
+/// A purge as it lies in the log.
+#[derive(Clone, PartialEq, Message)]
+pub struct Record {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    #[prost(bool, tag = "2")]
+    pub soft: bool,
+    /// None covers the whole tenant. A tag with a version sets it.
+    #[prost(message, repeated, tag = "3")]
+    pub tags: Vec<Tag>,
+    /// Ids of tags whose version is cleared.
+    #[prost(bytes = "bytes", repeated, tag = "4")]
+    pub cleared: Vec<Bytes>,
+}
+
+#[derive(Clone, Copy)]
+enum Name<'a> {
+    Caller(&'a str),
+    Document(&'a str),
+    /// `None` is carried by answers with no namespace, and marked by a purge of any.
+    Namespace(Option<&'a str>),
+    /// Carried by answers whose documents are not all known.
+    Unlisted,
+    /// The same, for a purge of documents that names their namespace.
+    UnlistedIn(Option<&'a str>),
+}
+
+impl Name<'_> {
+    fn tag(self, version: Option<Version>) -> Tag {
+        let (kind, name) = match self {
+            Self::Caller(caller) => ("caller", Some(caller)),
+            Self::Document(id) => ("document", Some(id)),
+            Self::Namespace(namespace) => ("namespace", namespace),
+            Self::Unlisted => ("unlisted", None),
+            Self::UnlistedIn(namespace) => ("unlisted in", namespace),
+        };
+        let id = Hasher::new(kind).fields(name).finish_short();
+        Tag {
+            id: Bytes::copy_from_slice(&id),
+            version,
+        }
+    }
+}
+
+fn index_version(name: &str) -> Version {
+    let digest = Hasher::new("index version").field(name).finish();
+    Version::Named(digest.first_chunk().map_or(0, |b| u64::from_le_bytes(*b)))
+}
+
+pub fn tags_of(origin: &Origin) -> Vec<Tag> {
+    let mut namespaces: Vec<_> = origin.namespaces.iter().map(|n| Some(&**n)).collect();
+    if namespaces.is_empty() {
+        namespaces.push(None);
+    }
+    let index = origin.index_version.as_deref().map(index_version);
+
+    let callers = origin.callers.iter().map(|c| Name::Caller(c).tag(None));
+    let within = namespaces.iter().map(|&n| Name::Namespace(n).tag(index));
+    let documents = origin
+        .documents
+        .iter()
+        .map(|d| Name::Document(&d.id).tag(d.version.map(Version::Ordered)));
+    let mut tags: Vec<_> = callers.chain(within).chain(documents).collect();
+    if origin.unlisted_documents || origin.documents.is_empty() {
+        tags.push(Name::Unlisted.tag(None));
+        tags.extend(namespaces.iter().map(|&n| Name::UnlistedIn(n).tag(None)));
+    }
+    tags
+}
+
+impl Record {
+    pub fn seal(&self) -> Vec<u8> {
+        sealed::seal(self, FORMAT, b"purge")
+    }
+
+    pub fn open(bytes: &Bytes) -> Option<Self> {
+        sealed::open(bytes, FORMAT, b"purge").ok()
+    }
+
+    pub fn of(purge: &Purge) -> Self {
+        let mut record = Self {
+            tenant: purge.tenant.clone(),
+            soft: purge.soft,
+            ..Self::default()
+        };
+        match &purge.scope {
+            Scope::Tenant => {}
+            Scope::Caller(caller) => record.mark(Name::Caller(caller), None),
+            Scope::Namespace { name, index } => {
+                let change = index.as_ref().map(|i| i.as_deref().map(index_version));
+                record.mark(Name::Namespace(Some(name)), change);
+                record.mark(Name::Namespace(None), change);
+            }
+            Scope::Documents { ids, namespace } => {
+                for (id, version) in ids {
+                    let change = version.map(|v| v.map(Version::Ordered));
+                    record.mark(Name::Document(id), change);
+                }
+                if let Some(namespace) = namespace {
+                    record.mark(Name::UnlistedIn(Some(namespace)), None);
+                    record.mark(Name::UnlistedIn(None), None);
+                } else {
+                    record.mark(Name::Unlisted, None);
+                }
+            }
+        }
+        record
+    }
+
+    fn mark(&mut self, name: Name<'_>, change: VersionChange<Version>) {
+        let tag = name.tag(change.flatten());
+        if change == Some(None) {
+            self.cleared.push(tag.id.clone());
+        }
+        self.tags.push(tag);
+    }
+}

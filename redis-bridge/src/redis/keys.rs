@@ -1,0 +1,46 @@
+//! The name of everything that ragweir keeps in Redis. What is between braces picks the Cluster slot,
+//! and is always a digest or a fixed word, so no tenant's name can steer it.
+
+use ragweir_protocol::{Bucket, Digest, Hasher};
+
+pub const LOG: &str = "ragweir:log";
+pub const HOT_WORKERS: &str = "ragweir:{hot}:workers";
+pub const HOT_LISTS: &str = "ragweir:{hot}:lists";
+
+/// Carries the entry's name whenever a lease that somebody waits for ends.
+pub const ENDINGS_CHANNEL: &str = "ragweir:endings";
+
+const ENTRY: &str = "ragweir:entry:{";
+
+pub fn entry(key: &Digest) -> String {
+    let mut digits = [0; 64];
+    // The buffer has exactly two digits for each byte, so neither step can fail.
+    _ = hex::encode_to_slice(key, &mut digits);
+    [ENTRY, str::from_utf8(&digits).unwrap_or_default(), "}"].concat()
+}
+
+pub fn key_of_entry(name: &[u8]) -> Option<Digest> {
+    let digits = name.strip_prefix(ENTRY.as_bytes())?.strip_suffix(b"}")?;
+    hex::FromHex::from_hex(digits).ok()
+}
+
+pub fn lease(key: &Digest) -> String {
+    format!("ragweir:lease:{{{}}}", hex::encode(key))
+}
+
+/// The hash tag that one owner's buckets share.
+pub fn owner(tenant: Option<&str>) -> String {
+    tenant.map_or_else(
+        || "all".to_owned(),
+        |tenant| hex::encode(Hasher::new("tenant").field(tenant).finish_short()),
+    )
+}
+
+pub fn bucket(owner: &str, bucket: &Bucket) -> String {
+    let kind = if bucket.is_slots() { "slots" } else { "bucket" };
+    format!("ragweir:{kind}:{{{owner}}}:{}", hex::encode(&bucket.id))
+}
+
+pub fn conversation(id: &[u8]) -> String {
+    format!("ragweir:conversation:{}", hex::encode(id))
+}

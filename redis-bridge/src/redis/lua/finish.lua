@@ -1,0 +1,42 @@
+-- Ends a fill: stores its entry, if any, frees the lease and wakes whoever waits.
+-- It has no `#!lua` line, so that a full Redis refuses only the entry and the lease is still freed.
+--
+-- KEYS[1]  the lease (see lease.lua)
+-- KEYS[2]  the entry
+-- ARGV[1]  the caller's token
+-- ARGV[2]  the channel that wakes waiters
+-- ARGV[3]  'stored', 'left', 'failed', 'unstorable' or 'denied'
+-- ARGV[4]  a lifetime in ms: of the entry, of the count of failures, or of the pass mark
+-- ARGV[5]  the entry
+--
+-- Returns {1 if an entry was stored, 1 if the caller held the lease}.
+
+local lease, ending, lifetime = KEYS[1], ARGV[3], ARGV[4]
+
+local stored = false
+if ending == 'stored' then
+  local result = redis.pcall('SET', KEYS[2], ARGV[5], 'PX', lifetime)
+  if result.err and not string.find(result.err, 'OOM') then return result end
+  stored = not result.err
+end
+
+local state = redis.pcall('HMGET', lease, 'token', 'waited', 'pass')
+local held = state[1] == ARGV[1]
+
+if held and (ending == 'left' or ending == 'failed') then
+  redis.call('HDEL', lease, 'token')
+  if ending == 'failed' then redis.call('HINCRBY', lease, 'failures', 1) end
+  redis.call('PEXPIRE', lease, lifetime)
+elseif held or (stored and state[3]) then
+  redis.call('DEL', lease)
+  if ending == 'denied' then redis.call('DEL', KEYS[2]) end
+  if ending ~= 'stored' then
+    redis.call('HSET', lease, 'pass', 1)
+    redis.call('PEXPIRE', lease, lifetime)
+  end
+end
+
+-- Waiters also look again when the lease would expire, so a channel that an ACL forbids is not fatal.
+if state[2] and (held or stored) then redis.pcall('PUBLISH', ARGV[2], KEYS[2]) end
+
+return { stored and 1 or 0, held and 1 or 0 }

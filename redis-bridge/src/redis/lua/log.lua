@@ -1,0 +1,105 @@
+#!lua flags=allow-oom
+-- Reads or appends to the purge log, format 1.
+--
+-- KEYS[1]  the Stream. Purge N has the id N-0 and the fields at (ms) and purge. The last item is
+--          always the head, N-1 or later, with the fields that `write_head` lists.
+-- ARGV[1]  a random epoch, used if a new one must start
+-- ARGV[2]  the longest entry lifetime that the caller knows, in ms
+-- ARGV[3]  'append', then ARGV[4] the purge; or
+--          'read', then ARGV[4] and ARGV[5] the epoch and sequence that the caller has read up to
+--
+-- Returns epoch, last sequence, last trimmed sequence, the time in ms, and for a read the next
+-- purges as {sequence, at, purge}.
+
+local VERSION_LIFETIME_MS = 3600000
+local MOST_BYTES = 128 * 1024 * 1024
+local BYTES_PER_ITEM = 64
+local PAGE_BYTES = 1024 * 1024
+local PAGE_STEP = 16
+local TRIMS_PER_APPEND = 16
+
+local log = KEYS[1]
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local replid = string.match(redis.call('INFO', 'replication'), 'master_replid:(%x+)')
+
+local function whole(number)
+  return string.format('%.0f', number)
+end
+
+local function parse(item)
+  local fields = {}
+  for i = 1, #item[2], 2 do
+    fields[item[2][i]] = item[2][i + 1]
+  end
+  fields.id = item[1]
+  fields.sequence = tonumber(string.match(item[1], '^%d+'))
+  return fields
+end
+
+local function read_head()
+  local last = redis.pcall('XREVRANGE', log, '+', '-', 'COUNT', 1)[1]
+  if not last then return nil end
+  local head = parse(last)
+  head.longest, head.trimmed, head.bytes = tonumber(head.longest), tonumber(head.trimmed), tonumber(head.bytes)
+  local sound = head.format == '1' and string.match(head.epoch or '', '^[1-9]%d*$')
+      and head.longest and head.trimmed and head.bytes
+  return sound and head or nil
+end
+
+local function write_head(head)
+  local old = head.id
+  local turn = old and tonumber(string.match(old, '%d+$')) + 1 or 1
+  head.id = whole(head.sequence) .. '-' .. whole(turn)
+  redis.call('XADD', log, head.id, 'format', 1, 'epoch', head.epoch, 'replid', replid,
+    'longest', whole(head.longest), 'trimmed', whole(head.trimmed), 'bytes', whole(head.bytes))
+  if old then redis.call('XDEL', log, old) end
+end
+
+-- An entry born before a trimmed purge counts as void, so trimming early is safe, only wasteful.
+local function trim(head)
+  local oldest_kept = now - math.max(head.longest, VERSION_LIFETIME_MS)
+  for _ = 1, TRIMS_PER_APPEND do
+    local first = parse(redis.call('XRANGE', log, '-', '+', 'COUNT', 1)[1])
+    if not first.purge or first.sequence == head.sequence then return end
+    if head.bytes <= MOST_BYTES and (tonumber(first.at) or 0) >= oldest_kept then return end
+    redis.call('XDEL', log, first.id)
+    head.trimmed, head.bytes = first.sequence, head.bytes - #first.purge - BYTES_PER_ITEM
+  end
+end
+
+local head = read_head()
+local reading = ARGV[3] == 'read'
+local read_up_to = reading and head and head.epoch == ARGV[4] and tonumber(ARGV[5]) or 0
+
+-- A restart, a failover or a restored backup may have lost purges: void everything.
+if not head or head.replid ~= replid or read_up_to > head.sequence then
+  redis.call('UNLINK', log)
+  head = { epoch = ARGV[1], sequence = 0, longest = 0, trimmed = 0, bytes = 0 }
+  read_up_to = 0
+end
+
+local changed = not head.id or tonumber(ARGV[2]) > head.longest
+head.longest = math.max(head.longest, tonumber(ARGV[2]))
+
+if not reading then
+  head.sequence = head.sequence + 1
+  head.bytes = head.bytes + #ARGV[4] + BYTES_PER_ITEM
+  redis.call('XADD', log, whole(head.sequence) .. '-0', 'at', whole(now), 'purge', ARGV[4])
+  trim(head)
+end
+if changed or not reading then write_head(head) end
+
+local purges, bytes = {}, 0
+while reading and read_up_to < head.sequence and bytes < PAGE_BYTES do
+  for _, item in ipairs(redis.call('XRANGE', log, whole(read_up_to + 1), '+', 'COUNT', PAGE_STEP)) do
+    local record = parse(item)
+    -- The head stands in, empty, for a last purge that is missing.
+    if record.sequence > read_up_to then
+      purges[#purges + 1] = { record.sequence, tonumber(record.at) or now, record.purge or '' }
+      read_up_to, bytes = record.sequence, bytes + #(record.purge or '') + 16 * BYTES_PER_ITEM
+    end
+  end
+end
+
+return { head.epoch, head.sequence, head.trimmed, now, purges }

@@ -1,0 +1,317 @@
+//! The store, in Redis.
+
+mod address;
+mod keys;
+mod link;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use ragweir_protocol::sealed::HEAD_LEN;
+use ragweir_protocol::{
+    Bucket, Charge, Correction, Digest, Ending, LEASE, Lease, Level, PASS, Position, Recall, millis,
+};
+use redis::{Cmd, InfoDict, PushInfo, PushKind, Value};
+use tokio::sync::broadcast;
+
+use self::address::Address;
+use self::link::{Link, Script};
+use crate::metrics::Metrics;
+use crate::store::{
+    Claim, Claimed, Finish, Finished, LogPage, LogRecord, Owner, Store, Unavailable,
+};
+
+type Lua = LazyLock<Script>;
+static BUCKETS: Lua = Lua::new(|| Script::new(include_str!("lua/buckets.lua")));
+static FINISH: Lua = Lua::new(|| Script::new(include_str!("lua/finish.lua")));
+static HOT: Lua = Lua::new(|| Script::new(include_str!("lua/hot.lua")));
+static LEASES: Lua = Lua::new(|| Script::new(include_str!("lua/lease.lua")));
+static LOG: Lua = Lua::new(|| Script::new(include_str!("lua/log.lua")));
+static RECALL: Lua = Lua::new(|| Script::new(include_str!("lua/recall.lua")));
+
+pub struct RedisStore {
+    cache: Arc<Link>,
+    /// Holds the log and the buckets. The same as `cache` unless a second Redis is named.
+    control: Arc<Link>,
+    endings: broadcast::Sender<Digest>,
+}
+
+impl RedisStore {
+    /// Connects in the background, and again whenever it has to.
+    pub fn open(cache: &str, control: Option<&str>) -> anyhow::Result<Self> {
+        Self::with_metrics(cache, control, &Metrics::default())
+    }
+
+    pub(crate) fn with_metrics(
+        cache: &str,
+        control: Option<&str>,
+        metrics: &Metrics,
+    ) -> anyhow::Result<Self> {
+        let endings = broadcast::Sender::new(1024);
+        let announce = endings.clone();
+        let on_push = move |push: PushInfo| {
+            if let (PushKind::Message, Some(Value::BulkString(name))) =
+                (push.kind, push.data.get(1))
+                && let Some(key) = keys::key_of_entry(name)
+            {
+                _ = announce.send(key);
+            }
+            Ok(())
+        };
+        let open = |urls| -> anyhow::Result<_> {
+            let link = Link::open(Address::parse(urls)?, on_push.clone(), metrics.clone());
+            Ok(Arc::new(link))
+        };
+        let cache = open(cache)?;
+        let control = control.map_or_else(|| Ok(cache.clone()), open)?;
+        Ok(Self {
+            cache,
+            control,
+            endings,
+        })
+    }
+
+    pub async fn connected(&self) {
+        self.cache.connected().await;
+        self.control.connected().await;
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.cache.is_connected() && self.control.is_connected()
+    }
+
+    /// What is unsuitable about the eviction settings, if anything.
+    pub(crate) async fn eviction_advice(&self) -> Result<Vec<&'static str>, Unavailable> {
+        let (cache_bounded, cache_policy) = eviction(&self.cache).await?;
+        let (log_bounded, log_policy) = eviction(&self.control).await?;
+        let advice = [
+            (
+                !cache_bounded,
+                "Redis has no maxmemory, so the cache can grow until the host runs out: set it, \
+                 with maxmemory-policy volatile-lru",
+            ),
+            (
+                cache_bounded && cache_policy == "noeviction",
+                "Redis's maxmemory-policy is noeviction, so no answer is stored once it is full: \
+                 set volatile-lru",
+            ),
+            (
+                log_bounded && log_policy.starts_with("allkeys"),
+                "Redis's maxmemory-policy can evict the purge log, which voids the whole cache: \
+                 set volatile-lru, or give the log its own Redis with --control-redis",
+            ),
+        ];
+        Ok(advice.into_iter().filter(|a| a.0).map(|a| a.1).collect())
+    }
+
+    async fn log(
+        &self,
+        longest: Duration,
+        action: impl Fn(&mut Cmd),
+    ) -> Result<LogPage, Unavailable> {
+        type Reply = (u64, u64, u64, u64, Vec<(u64, u64, Bytes)>);
+        let new_epoch = fastrand::u64(1..);
+        let reply = self.control.run::<Reply>(&LOG, |command| {
+            command.arg(1).arg(keys::LOG);
+            action(command.arg(new_epoch).arg(millis(longest)));
+        });
+        let (epoch, sequence, trimmed, now_ms, records) = reply.await?;
+        let record = |(sequence, at_ms, purge)| LogRecord {
+            sequence,
+            at_ms,
+            purge,
+        };
+        Ok(LogPage {
+            head: Position { epoch, sequence },
+            trimmed,
+            now_ms,
+            records: records.into_iter().map(record).collect(),
+        })
+    }
+
+    /// Runs `buckets.lua` on buckets with two numbers each.
+    async fn buckets(
+        &self,
+        action: &str,
+        owner: Owner<'_>,
+        buckets: &[(&Bucket, i64, u64)],
+    ) -> Result<Vec<Level>, Unavailable> {
+        let tag = keys::owner(owner.tenant);
+        let reply = self.control.run(&BUCKETS, |command| {
+            command.arg(buckets.len());
+            for (bucket, ..) in buckets {
+                command.arg(keys::bucket(&tag, bucket));
+            }
+            command.arg(action).arg(owner.holder).arg(millis(LEASE));
+            for (bucket, first, second) in buckets {
+                command.arg(bucket.burst).arg(bucket.rate);
+                command.arg(first).arg(second);
+            }
+        });
+        let levels: Vec<(Bytes, bool, u64, u64, Bytes)> = reply.await?;
+        let double = |raw: Bytes| Some(f64::from_le_bytes(*raw.first_chunk()?));
+        let level = |(tokens, short, stamp, drawn_ahead, recent)| {
+            Some(Level {
+                tokens: double(tokens)?,
+                short,
+                stamp,
+                drawn_ahead,
+                recent: double(recent)?,
+            })
+        };
+        let levels = levels.into_iter().map(level).collect::<Option<_>>();
+        levels.ok_or(Unavailable)
+    }
+}
+
+/// Whether memory is bounded, and the policy. In a Cluster, those of one node.
+async fn eviction(link: &Link) -> Result<(bool, String), Unavailable> {
+    let mut command = redis::cmd("EVAL");
+    command.arg("return redis.call('INFO', 'memory')");
+    let info: InfoDict = link.query(command.arg(1).arg(keys::LOG)).await?;
+    let policy = info.get("maxmemory_policy").unwrap_or_default();
+    Ok((info.get::<u64>("maxmemory") != Some(0), policy))
+}
+
+fn lease_and_entry<'a>(command: &'a mut Cmd, key: &Digest, token: u64) -> &'a mut Cmd {
+    command.arg(2).arg(keys::lease(key)).arg(keys::entry(key));
+    command.arg(token)
+}
+
+impl Store for RedisStore {
+    async fn read_log(&self, after: Position, longest: Duration) -> Result<LogPage, Unavailable> {
+        self.log(longest, |command| {
+            command.arg("read").arg(after.epoch).arg(after.sequence);
+        })
+        .await
+    }
+
+    async fn append_log(&self, purge: &[u8], longest: Duration) -> Result<Position, Unavailable> {
+        let page = self.log(longest, |command| {
+            command.arg("append").arg(purge);
+        });
+        Ok(page.await?.head)
+    }
+
+    async fn get(&self, key: &Digest) -> Result<Option<Bytes>, Unavailable> {
+        let mut command = Cmd::with_capacity(2, 96);
+        command.arg("GET").arg(keys::entry(key));
+        match self.cache.send(&command).await? {
+            // Reads as a damaged entry, and the next fill replaces it.
+            Err(error) if error.code() == Some("WRONGTYPE") => Ok(Some(Bytes::new())),
+            reply => self.cache.decode(reply),
+        }
+    }
+
+    async fn claim(&self, key: &Digest, claim: Claim<'_>) -> Result<Claimed, Unavailable> {
+        let reply = self.cache.run(&LEASES, |command| {
+            lease_and_entry(command, key, claim.token).arg(millis(LEASE));
+            command.arg("claim").arg(claim.seen).arg(HEAD_LEN);
+            command.arg(claim.failed).arg(claim.give_up_at);
+            command.arg(keys::ENDINGS_CHANNEL);
+        });
+        let (outcome, failures, expires_in_ms): (String, u32, u64) = reply.await?;
+        let lease = match outcome.as_str() {
+            "won" => Lease::Won,
+            "taken" => Lease::Taken,
+            "pass" => Lease::Pass,
+            "failing" => Lease::Failing,
+            _ => return Ok(Claimed::Changed),
+        };
+        Ok(Claimed::Decided {
+            lease,
+            failures,
+            expires_in: Duration::from_millis(expires_in_ms),
+        })
+    }
+
+    async fn renew_lease(&self, key: &Digest, token: u64) -> Result<bool, Unavailable> {
+        let renewal = self.cache.run(&LEASES, |command| {
+            lease_and_entry(command, key, token).arg(millis(LEASE));
+            command.arg("renew");
+        });
+        renewal.await
+    }
+
+    async fn finish(
+        &self,
+        key: &Digest,
+        token: u64,
+        how: Finish<'_>,
+    ) -> Result<Finished, Unavailable> {
+        let (ending, lifetime, entry) = match how {
+            Finish::Store { entry, lifetime } => ("stored", lifetime, entry),
+            Finish::Release(Ending::Left) => ("left", LEASE, &[][..]),
+            Finish::Release(Ending::Failed) => ("failed", LEASE, &[][..]),
+            Finish::Release(Ending::Unstorable) => ("unstorable", PASS, &[][..]),
+            Finish::Release(Ending::Denied) => ("denied", PASS, &[][..]),
+        };
+        let reply = self.cache.run(&FINISH, |command| {
+            lease_and_entry(command, key, token).arg(keys::ENDINGS_CHANNEL);
+            command.arg(ending).arg(millis(lifetime)).arg(entry);
+        });
+        let (stored, held_lease) = reply.await?;
+        Ok(Finished { stored, held_lease })
+    }
+
+    fn endings(&self) -> broadcast::Receiver<Digest> {
+        self.endings.subscribe()
+    }
+
+    async fn take(&self, owner: Owner<'_>, charges: &[&Charge]) -> Result<Vec<Level>, Unavailable> {
+        let rows: Vec<_> = charges
+            .iter()
+            .map(|c| {
+                (
+                    &c.bucket,
+                    i64::try_from(c.cost).unwrap_or(i64::MAX),
+                    c.ahead,
+                )
+            })
+            .collect();
+        self.buckets("take", owner, &rows).await
+    }
+
+    async fn settle(&self, owner: Owner<'_>, with: &[&Correction]) -> Result<(), Unavailable> {
+        let rows: Vec<_> = with
+            .iter()
+            .map(|c| (&c.bucket, c.further, c.stamp))
+            .collect();
+        self.buckets("settle", owner, &rows).await.map(drop)
+    }
+
+    async fn renew_slots(&self, owner: Owner<'_>, slots: &[&Bucket]) -> Result<(), Unavailable> {
+        let rows: Vec<_> = slots.iter().map(|&slot| (slot, 0, 0)).collect();
+        self.buckets("renew", owner, &rows).await.map(drop)
+    }
+
+    async fn recall(&self, recall: &Recall) -> Result<Bytes, Unavailable> {
+        let earlier = self.cache.run(&RECALL, |command| {
+            command.arg(1).arg(keys::conversation(&recall.conversation));
+            command.arg(&*recall.question).arg(recall.window);
+            command.arg(recall.keep_ms).arg(&recall.nonce.to_le_bytes());
+        });
+        earlier.await
+    }
+
+    async fn put_hot(
+        &self,
+        worker: u64,
+        list: &[u8],
+        lifetime: Duration,
+    ) -> Result<(), Unavailable> {
+        let put = self.cache.run(&HOT, |command| {
+            command.arg(2).arg(keys::HOT_WORKERS).arg(keys::HOT_LISTS);
+            command.arg(worker).arg(list).arg(millis(lifetime));
+        });
+        put.await
+    }
+
+    async fn hot(&self) -> Result<Vec<Bytes>, Unavailable> {
+        let lists = self.cache.run(&HOT, |command| {
+            command.arg(2).arg(keys::HOT_WORKERS).arg(keys::HOT_LISTS);
+        });
+        lists.await
+    }
+}

@@ -1,0 +1,102 @@
+//! What a bridge needs of Redis. Each method is one atomic step there.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ragweir_protocol::{
+    Bucket, Charge, Correction, Digest, Ending, Lease, Level, Position, Recall,
+};
+use tokio::sync::broadcast;
+
+/// The store did not answer. The step may have run all the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unavailable;
+
+/// A step in the store.
+pub trait Step<T>: Future<Output = Result<T, Unavailable>> + Send {}
+impl<T, F: Future<Output = Result<T, Unavailable>> + Send> Step<T> for F {}
+
+pub trait Store: Send + Sync + 'static {
+    /// Reads the purges after `after`, or from the start if that is in another epoch. Purges are
+    /// kept for `longest` or more.
+    fn read_log(&self, after: Position, longest: Duration) -> impl Step<LogPage>;
+    fn append_log(&self, purge: &[u8], longest: Duration) -> impl Step<Position>;
+
+    fn get(&self, key: &Digest) -> impl Step<Option<Bytes>>;
+    fn claim(&self, key: &Digest, claim: Claim<'_>) -> impl Step<Claimed>;
+    /// Says whether the token still holds the lease.
+    fn renew_lease(&self, key: &Digest, token: u64) -> impl Step<bool>;
+    fn finish(&self, key: &Digest, token: u64, how: Finish<'_>) -> impl Step<Finished>;
+    /// Keys whose lease has ended while somebody waited. It may skip some.
+    fn endings(&self) -> broadcast::Receiver<Digest>;
+
+    /// Charges all of one owner's buckets, or none.
+    fn take(&self, owner: Owner<'_>, charges: &[&Charge]) -> impl Step<Vec<Level>>;
+    fn settle(&self, owner: Owner<'_>, corrections: &[&Correction]) -> impl Step<()>;
+    fn renew_slots(&self, owner: Owner<'_>, slots: &[&Bucket]) -> impl Step<()>;
+
+    /// Returns bytes that are equal only for the same record and the same earlier questions.
+    fn recall(&self, recall: &Recall) -> impl Step<Bytes>;
+
+    /// Replaces a worker's list of hot keys, which lasts for `lifetime`.
+    fn put_hot(&self, worker: u64, list: &[u8], lifetime: Duration) -> impl Step<()>;
+    fn hot(&self) -> impl Step<Vec<Bytes>>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogPage {
+    pub head: Position,
+    /// Purges up to this sequence are gone.
+    pub trimmed: u64,
+    pub now_ms: u64,
+    /// In order. They may end before `head`, and then another page follows.
+    pub records: Vec<LogRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogRecord {
+    pub sequence: u64,
+    pub at_ms: u64,
+    pub purge: Bytes,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Claim<'a> {
+    pub token: u64,
+    /// The head of the entry that made the caller claim, empty for none.
+    pub seen: &'a [u8],
+    pub failed: bool,
+    pub give_up_at: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claimed {
+    /// The entry is no longer the one seen.
+    Changed,
+    Decided {
+        lease: Lease,
+        failures: u32,
+        /// Of another's lease.
+        expires_in: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Finish<'a> {
+    Store { entry: &'a [u8], lifetime: Duration },
+    Release(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Finished {
+    pub stored: bool,
+    pub held_lease: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Owner<'a> {
+    /// `None` for the buckets that all tenants share.
+    pub tenant: Option<&'a str>,
+    /// Who holds the concurrency slots.
+    pub holder: u64,
+}
