@@ -34,12 +34,22 @@ fn workspace() -> PathBuf {
 /// `target_dir` must not be the outer build's, whose lock the nested cargo would wait on forever.
 fn build_filter(target_dir: &Path) -> std::io::Result<PathBuf> {
     for input in ["src", "protocol", "Cargo.toml", "Cargo.lock"] {
-        println!("cargo::rerun-if-changed={}", workspace().join(input).display());
+        println!(
+            "cargo::rerun-if-changed={}",
+            workspace().join(input).display()
+        );
     }
     let status = Command::new(env!("CARGO"))
         .current_dir(workspace())
         .args(["rustc", "-p", "ragweir", "--lib", "--features", "envoy"])
-        .args(["--crate-type", "cdylib", "--profile", "wasm", "--target", TARGET])
+        .args([
+            "--crate-type",
+            "cdylib",
+            "--profile",
+            "wasm",
+            "--target",
+            TARGET,
+        ])
         .arg("--target-dir")
         .arg(target_dir)
         // These are meant for the host.

@@ -8,9 +8,7 @@ from collections.abc import Sequence
 TERM_SATURATION = 1.5
 LENGTH_WEIGHT = 0.75
 # In a corpus this small, rarity alone cannot tell these from the words that matter.
-STOP_WORDS = frozenset(
-    re.findall(r"\w+", "a an and are be can do does for how i in is it my of on or the to what when with you")
-)
+STOP_WORDS = re.compile("a|an|and|are|be|can|do|does|for|get|how|i|in|is|it|my|of|on|or|the|to|what|with|you")
 
 
 def words(text: str) -> list[str]:
@@ -18,7 +16,7 @@ def words(text: str) -> list[str]:
 
 
 def terms(text: str) -> list[str]:
-    return [word.removesuffix("s") for word in words(text) if word not in STOP_WORDS]
+    return [word.removesuffix("s") for word in words(text) if not STOP_WORDS.fullmatch(word)]
 
 
 class Index:

@@ -207,4 +207,4 @@ async def test_a_damaged_entry_is_a_counted_miss(stack):
         refilled = await gateway.ask(name)
         assert (refilled.outcome, refilled.json["tenant"]) == ("miss", "acme"), name
         assert (await gateway.ask(name)).outcome == "hit", name
-    assert (await gateway.bridge_metrics())["ragweir_damaged_entries_total"] >= 4
+    assert (await gateway.bridge_metrics())['ragweir_bridge_decode_errors_total{reason="damaged"}'] >= 4

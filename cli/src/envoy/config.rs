@@ -52,7 +52,12 @@ struct Variables<'a> {
     refresh_clusters: BTreeSet<&'a str>,
 }
 
-pub fn render(file: &PolicyFile, gateway: &Gateway, deployment: &Deployment, extent: Extent) -> Result<String> {
+pub fn render(
+    file: &PolicyFile,
+    gateway: &Gateway,
+    deployment: &Deployment,
+    extent: Extent,
+) -> Result<String> {
     let policy = &file.policy;
     let bridge_cluster = policy.bridge_cluster();
     let mut refresh_clusters = BTreeSet::from_iter(policy.refresh_clusters());
@@ -66,16 +71,28 @@ pub fn render(file: &PolicyFile, gateway: &Gateway, deployment: &Deployment, ext
         gateway,
         deployment,
         extent,
-        policy_lines: file.text.lines().flat_map(|line| line.split('\r')).collect(),
+        policy_lines: file
+            .text
+            .lines()
+            .flat_map(|line| line.split('\r'))
+            .collect(),
         hold_headers: policy.hold_headers(),
-        buffer_bytes: policy.max_body().saturating_add(BUFFER_HEADROOM).min(BUFFER_CEILING),
+        buffer_bytes: policy
+            .max_body()
+            .saturating_add(BUFFER_HEADROOM)
+            .min(BUFFER_CEILING),
         backend_cluster: BACKEND_CLUSTER,
         bridge_cluster,
         refresh_clusters,
     };
 
     let mut environment = Environment::new();
-    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_syntax(
+        SyntaxConfig::builder()
+            .trim_blocks(true)
+            .lstrip_blocks(true)
+            .build()?,
+    );
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     Ok(environment.render_str(include_str!("config.yaml.j2"), Serde(variables))?)

@@ -22,10 +22,20 @@ pub struct Gateway {
     #[arg(long, value_name = "FILE", help_heading = "Authentication")]
     pub jwks: Option<PathBuf>,
     /// Require this `iss` claim
-    #[arg(long, value_name = "ISSUER", requires = "jwks", help_heading = "Authentication")]
+    #[arg(
+        long,
+        value_name = "ISSUER",
+        requires = "jwks",
+        help_heading = "Authentication"
+    )]
     jwt_issuer: Option<String>,
     /// Require one of these `aud` claims; repeatable
-    #[arg(long = "jwt-audience", value_name = "AUDIENCE", requires = "jwks", help_heading = "Authentication")]
+    #[arg(
+        long = "jwt-audience",
+        value_name = "AUDIENCE",
+        requires = "jwks",
+        help_heading = "Authentication"
+    )]
     jwt_audiences: Vec<String>,
     /// Pass a verified claim to the backend in a header; repeatable
     #[arg(
@@ -43,7 +53,9 @@ pub struct Gateway {
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
-        Some((name, value)) if !name.is_empty() && !value.is_empty() => Ok((name.into(), value.into())),
+        Some((name, value)) if !name.is_empty() && !value.is_empty() => {
+            Ok((name.into(), value.into()))
+        }
         _ => Err("expected two values joined by ="),
     }
 }

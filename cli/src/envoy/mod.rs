@@ -49,7 +49,11 @@ pub fn run(args: Args) -> Result<()> {
         bridge: args.bridge,
         wasm: args.wasm,
     };
-    let extent = if args.parts { Extent::Parts } else { Extent::Whole };
+    let extent = if args.parts {
+        Extent::Parts
+    } else {
+        Extent::Whole
+    };
     let config = render(&policy, &args.gateway, &deployment, extent)?;
     Ok(std::io::stdout().write_all(config.as_bytes())?)
 }

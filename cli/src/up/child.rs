@@ -16,11 +16,16 @@ impl Children {
     pub fn spawn(&self, command: &mut Command, advice: &str) -> Result<()> {
         let name = command.as_std().get_program().display().to_string();
         // In a group of its own, a child does not see Ctrl-C, so its death is always a fault.
-        command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
+        command
+            .stdin(Stdio::null())
+            .process_group(0)
+            .kill_on_drop(true);
         #[cfg(target_os = "linux")]
         die_with_parent(command);
         let child = match command.spawn() {
-            Err(error) if error.kind() == ErrorKind::NotFound => bail!("{name} is not on PATH: {advice}"),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("{name} is not on PATH: {advice}")
+            }
             spawned => spawned.with_context(|| format!("cannot start {name}"))?,
         };
         self.0.borrow_mut().push((name, child));

@@ -51,12 +51,22 @@ pub async fn start(
         .arg("--admin-address-path")
         .arg(&address_file)
         .args(["--concurrency", &workers])
-        .args(["--log-level", &options.envoy_log_level, "--component-log-level", "wasm:info"])
+        .args([
+            "--log-level",
+            &options.envoy_log_level,
+            "--component-log-level",
+            "wasm:info",
+        ])
         // Hot restart claims a machine-wide id, which a second Envoy would clash with.
         .arg("--disable-hot-restart");
-    children.spawn(&mut command, "install Envoy 1.36 or later (`make demo` leaves one in .tools/bin)")?;
+    children.spawn(
+        &mut command,
+        "install Envoy 1.36 or later (`make demo` leaves one in .tools/bin)",
+    )?;
 
-    timeout(Duration::from_secs(60), addresses(&address_file)).await.context("envoy did not become ready")?
+    timeout(Duration::from_secs(60), addresses(&address_file))
+        .await
+        .context("envoy did not become ready")?
 }
 
 async fn addresses(address_file: &Path) -> Result<Addresses> {

@@ -10,9 +10,8 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use ragweir_bridge::Server;
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::{Context, Result};
+use ragweir_bridge::{Server, init_logging, termination};
 use tokio::time::timeout;
 use tracing::warn;
 
@@ -50,17 +49,15 @@ pub struct Args {
 // Children are spawned from the main thread only: see `child::die_with_parent`.
 #[tokio::main]
 pub async fn run(args: Args) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
+    init_logging(false);
+    let termination = termination()?;
     let directory = tempfile::Builder::new().prefix("ragweir-").tempdir()?;
     let children = Children::default();
 
     let result = tokio::select! {
         result = serve(args, directory.path(), &children) => result,
         death = children.first_death() => Err(death),
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
+        () = termination => Ok(()),
     };
     children.stop().await;
     result
@@ -96,12 +93,15 @@ async fn serve(mut args: Args, directory: &Path, children: &Children) -> Result<
     let bridge = tokio::spawn(bridge.run(std::future::pending()));
 
     let envoy = envoy::start(&config, args.envoy, directory, children).await?;
-    if timeout(REDIS_PATIENCE, probe::get(admin_address, "/readyz")).await.is_err() {
+    if timeout(REDIS_PATIENCE, probe::get(admin_address, "/readyz"))
+        .await
+        .is_err()
+    {
         warn!("Redis at {shown_redis} does not answer; serving in outage mode until it does");
     }
     println!(
         "ready listen={} admin={admin_address} envoy-admin={} redis={shown_redis}",
         envoy.listen, envoy.admin
     );
-    Err(anyhow!("the bridge stopped: {:?}", bridge.await))
+    bridge.await.context("the bridge stopped")
 }

@@ -19,15 +19,22 @@ impl Port {
     /// The address that was asked for, else `default_port` on loopback, else any port there.
     pub fn claim(asked: Option<SocketAddr>, default_port: u16) -> Result<Self> {
         match asked {
-            Some(address) => Self::exactly(address).with_context(|| format!("cannot listen on {address}")),
+            Some(address) => {
+                Self::exactly(address).with_context(|| format!("cannot listen on {address}"))
+            }
             None => Ok(Self::exactly(SocketAddr::new(LOOPBACK, default_port))
                 .or_else(|_| Self::exactly(ANY_LOOPBACK_PORT))?),
         }
     }
 
     fn exactly(address: SocketAddr) -> io::Result<Self> {
-        let mark = (address.port() != 0).then(|| UdpSocket::bind(address)).transpose()?;
+        let mark = (address.port() != 0)
+            .then(|| UdpSocket::bind(address))
+            .transpose()?;
         TcpListener::bind(address)?;
-        Ok(Self { address, _mark: mark })
+        Ok(Self {
+            address,
+            _mark: mark,
+        })
     }
 }

@@ -8,7 +8,6 @@ use anyhow::{Context, Result};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::time::timeout;
-use url::Url;
 
 use super::child::Children;
 use super::port::ANY_LOOPBACK_PORT;
@@ -21,28 +20,38 @@ pub async fn start(directory: &Path, children: &Children) -> Result<String> {
     let mut command = Command::new("redis-server");
     command
         .current_dir(directory)
-        .args(["--bind", &address.ip().to_string(), "--port", &address.port().to_string()])
+        .args([
+            "--bind",
+            &address.ip().to_string(),
+            "--port",
+            &address.port().to_string(),
+        ])
         .args(["--save", "", "--appendonly", "no"])
         // Evicts entries and buckets, which have lifetimes, and never the purge log.
         .args(["--maxmemory", "1gb", "--maxmemory-policy", "volatile-lru"])
         // Its warnings are about persistence, which is off. Start-up errors still reach stderr.
         .args(["--logfile", "redis.log"]);
-    children.spawn(&mut command, "install Redis 7 or later, or pass --redis URL")?;
+    children.spawn(
+        &mut command,
+        "install Redis 7 or later, or pass --redis URL",
+    )?;
 
     let accepting = probe::until(async || TcpStream::connect(address).await.ok());
-    timeout(Duration::from_secs(30), accepting).await.context("redis-server did not start")?;
+    timeout(Duration::from_secs(30), accepting)
+        .await
+        .context("redis-server did not start")?;
     Ok(format!("redis://{address}"))
 }
 
+/// Of a list of nodes that have passwords, only the last is left.
 pub fn without_credentials(url: &str) -> String {
-    let Ok(mut url) = Url::parse(url) else {
-        return "(hidden)".into();
-    };
-    // A Unix socket's URL has no user part, and carries its password in the query.
-    let _ = url.set_password(None);
-    let _ = url.set_username("");
-    url.set_query(None);
-    url.into()
+    // A Unix socket's password, or a Sentinel's, is in the query.
+    let url = url.split_once('?').map_or(url, |(before, _)| before);
+    match (url.split_once("://"), url.rsplit_once('@')) {
+        (Some((scheme, _)), Some((_, place))) => format!("{scheme}://{place}"),
+        (None, Some((_, place))) => place.into(),
+        (_, None) => url.into(),
+    }
 }
 
 #[cfg(test)]
@@ -51,8 +60,17 @@ mod tests {
 
     #[test]
     fn no_form_of_url_shows_its_password() {
-        assert_eq!(without_credentials("rediss://app:hunter2@cache:6380/2"), "rediss://cache:6380/2");
-        assert_eq!(without_credentials("unix:///run/redis.sock?pass=hunter2"), "unix:///run/redis.sock");
-        assert_eq!(without_credentials("redis://:hunter2@cache:port"), "(hidden)");
+        assert_eq!(
+            without_credentials("rediss://app:hunter2@cache:6380/2"),
+            "rediss://cache:6380/2"
+        );
+        assert_eq!(
+            without_credentials("unix:///run/redis.sock?pass=hunter2"),
+            "unix:///run/redis.sock"
+        );
+        assert_eq!(
+            without_credentials("redis://:hunter2@a:1/0,redis://:hunter2@b:2"),
+            "redis://b:2"
+        );
     }
 }
