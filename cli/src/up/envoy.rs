@@ -71,8 +71,8 @@ pub async fn start(
 
 async fn addresses(address_file: &Path) -> Result<Addresses> {
     let admin = probe::until(async || fs::read_to_string(address_file).ok()?.parse().ok()).await;
-    probe::get(admin, "/ready").await;
-    let listeners = probe::get(admin, "/listeners").await;
+    probe::get(admin, "/ready").await?;
+    let listeners = probe::get(admin, "/listeners").await?;
     let listen = listeners
         .lines()
         .find_map(|line| line.strip_prefix("gateway::")?.parse().ok())

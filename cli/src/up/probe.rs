@@ -13,15 +13,21 @@ pub async fn until<T>(attempt: impl AsyncFn() -> Option<T>) -> T {
 }
 
 /// The body of the first successful answer.
-pub async fn get(address: SocketAddr, path: &str) -> String {
-    until(async || {
-        let request = ureq::get(format!("http://{address}{path}"))
-            .config()
-            .proxy(None)
-            .timeout_global(Some(Duration::from_secs(1)))
-            .build();
-        let fetch = move || request.call().ok()?.body_mut().read_to_string().ok();
-        tokio::task::spawn_blocking(fetch).await.ok()?
-    })
-    .await
+pub async fn get(address: SocketAddr, path: &str) -> reqwest::Result<String> {
+    // reqwest wants a provider even for plain HTTP. This fails only if there is one already.
+    _ = rustls::crypto::ring::default_provider().install_default();
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .timeout(Duration::from_secs(1))
+        .build()?;
+    let attempt = async || {
+        let response = client
+            .get(format!("http://{address}{path}"))
+            .send()
+            .await
+            .ok()?;
+        response.error_for_status().ok()?.text().await.ok()
+    };
+    Ok(until(attempt).await)
 }
