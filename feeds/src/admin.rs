@@ -1,0 +1,183 @@
+//! A client of the bridge's admin API.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use reqwest::{Client, RequestBuilder, StatusCode, Url, redirect};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::purge::Purge;
+
+const TOKEN_VARIABLE: &str = "RAGWEIR_ADMIN_TOKEN";
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 16 << 20;
+
+#[derive(clap::Args)]
+pub struct AdminArgs {
+    /// A bridge's admin address, as HOST:PORT or a URL. The token is read from RAGWEIR_ADMIN_TOKEN
+    #[arg(
+        long,
+        env = "RAGWEIR_ADMIN",
+        default_value = "127.0.0.1:9701",
+        value_name = "ADDR"
+    )]
+    admin: String,
+}
+
+pub struct Admin {
+    client: Client,
+    base: Url,
+    token: Option<String>,
+}
+
+pub enum Failure {
+    /// The bridge read the request and found fault with it. Nothing was purged.
+    Refused(String),
+    /// Anything else, a wrong token or address included: the request itself may be good.
+    Unavailable(anyhow::Error),
+}
+
+impl From<Failure> for anyhow::Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Refused(reason) => anyhow!("the bridge refused the request: {reason}"),
+            Failure::Unavailable(error) => error,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct HotKey {
+    pub tenant: String,
+    pub route: String,
+    pub key: String,
+    pub hits: serde_json::Number,
+}
+
+#[derive(Deserialize)]
+struct ErrorReply {
+    error: ErrorDetail,
+}
+
+#[derive(Deserialize)]
+struct ErrorDetail {
+    message: String,
+}
+
+impl AdminArgs {
+    pub fn client(&self) -> anyhow::Result<Admin> {
+        let scheme = if self.admin.contains("://") {
+            ""
+        } else {
+            "http://"
+        };
+        let base = Url::parse(&format!("{scheme}{}/", self.admin.trim_end_matches('/')))
+            .context("--admin must be HOST:PORT or a URL")?;
+        ensure!(
+            matches!(base.scheme(), "http" | "https"),
+            "--admin must be an http or https URL"
+        );
+        ensure!(
+            base.username().is_empty() && base.password().is_none(),
+            "--admin takes no credentials; set {TOKEN_VARIABLE}"
+        );
+
+        crate::install_tls_provider();
+        let mut client = Client::builder()
+            .timeout(TIMEOUT)
+            .redirect(redirect::Policy::none())
+            .no_proxy();
+        if base.scheme() == "http" {
+            // Otherwise a container without root certificates could not even use plain HTTP.
+            client = client.tls_certs_only([]);
+        }
+        let token = std::env::var(TOKEN_VARIABLE)
+            .ok()
+            .filter(|token| !token.is_empty());
+        Ok(Admin {
+            client: client.build()?,
+            base,
+            token,
+        })
+    }
+}
+
+impl Admin {
+    /// Succeeds once the purge is in force on every gateway.
+    pub async fn purge(&self, purge: &Purge) -> Result<(), Failure> {
+        // Some other server's 200 must not make a feed forget its changes.
+        #[derive(Deserialize)]
+        struct Receipt {
+            in_force: bool,
+        }
+        let receipt: Receipt = self
+            .call(self.client.post(self.url("v1/purge")).json(purge))
+            .await?;
+        receipt
+            .in_force
+            .then_some(())
+            .ok_or_else(|| Failure::Unavailable(anyhow!("the purge is not in force")))
+    }
+
+    pub async fn hot(&self, query: &[(&str, &str)]) -> Result<Vec<HotKey>, Failure> {
+        #[derive(Deserialize)]
+        struct Reply {
+            keys: Vec<HotKey>,
+        }
+        let mut url = self.url("v1/hot");
+        url.query_pairs_mut().extend_pairs(query);
+        Ok(self.call::<Reply>(self.client.get(url)).await?.keys)
+    }
+
+    fn url(&self, path: &str) -> Url {
+        let mut url = self.base.clone();
+        url.set_path(&format!("{}{path}", self.base.path()));
+        url
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+        let base = &self.base;
+        let (status, body) = self
+            .exchange(request)
+            .await
+            .with_context(|| format!("no answer from the bridge at {base}"))
+            .map_err(Failure::Unavailable)?;
+        if status == StatusCode::OK
+            && let Ok(reply) = serde_json::from_slice(&body)
+        {
+            return Ok(reply);
+        }
+        let Ok(ErrorReply {
+            error: ErrorDetail { message },
+        }) = serde_json::from_slice(&body)
+        else {
+            return Err(Failure::Unavailable(anyhow!(
+                "{base} answered {status}, and not as an admin API does"
+            )));
+        };
+        Err(match status {
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => Failure::Refused(message),
+            StatusCode::UNAUTHORIZED => Failure::Unavailable(anyhow!(
+                "the bridge at {base} answered {status}; check {TOKEN_VARIABLE}"
+            )),
+            _ => Failure::Unavailable(anyhow!("the bridge at {base} answered {status}: {message}")),
+        })
+    }
+
+    async fn exchange(&self, mut request: RequestBuilder) -> anyhow::Result<(StatusCode, Vec<u8>)> {
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            ensure!(
+                body.len() + chunk.len() <= MAX_REPLY_BYTES,
+                "the reply is over {MAX_REPLY_BYTES} bytes"
+            );
+            body.extend_from_slice(&chunk);
+        }
+        Ok((response.status(), body))
+    }
+}

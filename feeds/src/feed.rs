@@ -1,0 +1,95 @@
+//! `ragweir feed`: what its sources have in common.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::admin::AdminArgs;
+use crate::deliver::Courier;
+use crate::metrics::Metrics;
+use crate::postgres::PostgresArgs;
+use crate::progress::{Fault, Progress};
+use crate::redis_stream::RedisStreamArgs;
+
+/// Purge whatever changes in PostgreSQL, or whatever a Redis Stream names
+#[derive(clap::Args)]
+pub struct FeedArgs {
+    #[command(subcommand)]
+    source: SourceArgs,
+}
+
+#[derive(clap::Subcommand)]
+enum SourceArgs {
+    Postgres(Box<PostgresArgs>),
+    RedisStream(RedisStreamArgs),
+}
+
+impl FeedArgs {
+    pub fn run(self) -> anyhow::Result<()> {
+        crate::install_tls_provider();
+        match self.source {
+            SourceArgs::Postgres(args) => crate::block_on(args.run())?,
+            SourceArgs::RedisStream(args) => crate::block_on(args.run())?,
+        }
+    }
+}
+
+pub trait Source {
+    /// Connects, and delivers batch after batch until something fails.
+    async fn follow(&self, courier: &Courier, progress: &mut Progress)
+    -> Result<Infallible, Fault>;
+}
+
+#[derive(clap::Args)]
+pub struct FollowArgs {
+    #[command(flatten)]
+    admin: AdminArgs,
+    /// Serve Prometheus metrics at /metrics on this address
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+}
+
+impl FollowArgs {
+    /// Follows `source` until SIGINT or SIGTERM. A batch under way stays in the source.
+    pub async fn run(self, source: impl Source) -> anyhow::Result<()> {
+        // An error means that the program has set up logging already.
+        let _ = tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_target(false)
+            .try_init();
+        let admin = self.admin.client()?;
+        let metrics = match self.metrics {
+            Some(address) => Metrics::serve(address).await?,
+            None => Metrics::default(),
+        };
+        let mut progress = Progress::new(metrics.clone());
+        let courier = Courier { admin, metrics };
+        let following = async {
+            loop {
+                let Err(fault) = source.follow(&courier, &mut progress).await;
+                progress.back_off(fault).await;
+            }
+        };
+        let (mut interrupt, mut terminate) = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
+        tokio::select! {
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            never = following => never,
+        }
+    }
+}
+
+/// Parses a flag's period. Zero would make a feed spin.
+pub fn period(text: &str) -> Result<Duration, String> {
+    let period = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
+    allowed
+        .contains(&period)
+        .then_some(period)
+        .ok_or_else(|| "give a time from 100ms to 1h".to_owned())
+}

@@ -1,0 +1,58 @@
+//! `ragweir hot`.
+
+use std::num::NonZeroU32;
+
+use crate::admin::{AdminArgs, HotKey};
+
+/// List the keys that are asked for most
+#[derive(clap::Args)]
+pub struct HotArgs {
+    /// Only this tenant's keys
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Only this route's keys
+    #[arg(long)]
+    route: Option<String>,
+    /// How many keys to list
+    #[arg(long, default_value = "20")]
+    limit: NonZeroU32,
+    #[command(flatten)]
+    admin: AdminArgs,
+}
+
+impl HotArgs {
+    pub fn run(self) -> anyhow::Result<()> {
+        let limit = self.limit.to_string();
+        let mut query = vec![("limit", limit.as_str())];
+        query.extend(self.tenant.as_deref().map(|tenant| ("tenant", tenant)));
+        query.extend(self.route.as_deref().map(|route| ("route", route)));
+        let keys = crate::block_on(self.admin.client()?.hot(&query))??;
+        crate::print(&table(&keys))
+    }
+}
+
+fn table(keys: &[HotKey]) -> String {
+    let mut rows = vec![["HITS", "TENANT", "ROUTE", "KEY"].map(str::to_owned)];
+    rows.extend(keys.iter().map(|hot| {
+        [
+            hot.hits.to_string(),
+            hot.tenant.clone(),
+            hot.route.clone(),
+            hot.key.clone(),
+        ]
+    }));
+    let [hits, tenant, route] = [0, 1, 2].map(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
+    rows.iter()
+        .map(|row| {
+            format!(
+                "{:>hits$}  {:tenant$}  {:route$}  {}\n",
+                row[0], row[1], row[2], row[3]
+            )
+        })
+        .collect()
+}

@@ -1,0 +1,54 @@
+//! The clients of a bridge's admin API: `ragweir purge`, `ragweir hot` and `ragweir feed`.
+//!
+//! A feed takes a batch of changes from its source, puts them in force, and only then tells the
+//! source to forget them. It keeps no state of its own, so it may be killed at any moment.
+
+mod admin;
+mod batch;
+mod deliver;
+mod feed;
+mod hot;
+mod metrics;
+mod postgres;
+mod progress;
+mod purge;
+mod purge_command;
+mod redis_stream;
+
+pub use feed::FeedArgs;
+pub use hot::HotArgs;
+pub use purge_command::PurgeArgs;
+
+/// One thread is plenty: every command spends its time waiting.
+fn block_on<T>(command: impl Future<Output = T>) -> std::io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(command);
+    // Dropping it would wait for a name lookup that hangs.
+    runtime.shutdown_background();
+    Ok(outcome)
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is far quicker to build"
+)]
+fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// The HTTP and Redis clients look for a process-wide default.
+fn install_tls_provider() {
+    // An error means that one is installed already.
+    let _ = tls_provider().install_default();
+}
+
+/// Writes a command's output. A reader that stops early, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    use std::io::{ErrorKind, Write};
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

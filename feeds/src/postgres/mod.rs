@@ -1,0 +1,92 @@
+//! `ragweir feed postgres`: triggers write an outbox, and the feed empties it.
+
+mod connection;
+mod outbox;
+mod setup;
+mod tls;
+mod url;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use self::connection::Connection;
+use self::outbox::Turn;
+use self::setup::SetupArgs;
+use self::url::Database;
+use crate::deliver::Courier;
+use crate::feed::{FollowArgs, Source, period};
+use crate::progress::{Fault, Progress};
+
+/// How soon to ask again for the turn. Its holder may die, and nothing would announce that.
+const STANDBY_PAUSE: Duration = Duration::from_millis(250);
+
+/// Follow the tables that `setup` has prepared
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct PostgresArgs {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// A postgres:// URL. To keep a password out of `ps`, set RAGWEIR_DATABASE_URL instead
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// How often to look at the outbox when no NOTIFY comes
+    #[arg(long, default_value = "1s", value_name = "TIME", value_parser = period)]
+    poll: Duration,
+    #[command(flatten)]
+    follow: FollowArgs,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Setup(SetupArgs),
+}
+
+impl PostgresArgs {
+    pub async fn run(self) -> anyhow::Result<()> {
+        if let Some(Command::Setup(setup)) = self.command {
+            return setup.run().await;
+        }
+        let database = Database::from_flag_or_environment(self.database)?;
+        self.follow
+            .run(Postgres {
+                database,
+                poll: self.poll,
+            })
+            .await
+    }
+}
+
+struct Postgres {
+    database: Database,
+    poll: Duration,
+}
+
+impl Source for Postgres {
+    async fn follow(
+        &self,
+        courier: &Courier,
+        progress: &mut Progress,
+    ) -> Result<Infallible, Fault> {
+        let mut connection = Connection::open(&self.database).await?;
+        // Listening starts before the first read, so that no commit falls between the two.
+        outbox::listen(&connection.client).await?;
+        loop {
+            if courier.metrics.are_served() {
+                courier
+                    .metrics
+                    .set_backlog(outbox::backlog(&connection.client).await?);
+            }
+            match outbox::take_turn(&mut connection.client, courier).await? {
+                Turn::Delivered(changes) => progress.advanced(changes),
+                Turn::Empty => {
+                    progress.advanced(0);
+                    connection.wait_for_notification(self.poll).await;
+                }
+                Turn::Taken => {
+                    progress.stood_by();
+                    tokio::time::sleep(STANDBY_PAUSE).await;
+                }
+            }
+        }
+    }
+}

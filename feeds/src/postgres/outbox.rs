@@ -1,0 +1,155 @@
+//! Reads and empties `ragweir.outbox`, which setup.sql creates.
+//!
+//! There is no cursor. Rows are deleted by id, so one that commits after a higher id is still
+//! found. A document's own rows are numbered under its row lock, hence in the order of their commits.
+
+use std::collections::BTreeSet;
+
+use tokio_postgres::{Client, IsolationLevel, Row, Transaction};
+
+use super::connection::{QUERY_DEADLINE, timely};
+use crate::deliver::{self, Courier};
+use crate::metrics::Backlog;
+use crate::progress::Fault;
+use crate::purge::{Document, EVERY_TENANT, Purge};
+
+const FORMAT: i16 = 1;
+const BATCH_ROWS: i64 = 2000;
+
+/// Names are cut at a length that the bridge refuses anyway, which bounds a batch's size.
+const READ_BATCH: &str = "
+    SELECT id, format, left(tenant, 2048), left(namespace, 2048), left(document, 2048), version
+    FROM ragweir.outbox WHERE error IS NULL ORDER BY id LIMIT $1";
+
+pub enum Turn {
+    Delivered(usize),
+    Empty,
+    /// Another feed is delivering.
+    Taken,
+}
+
+struct DeadLetter {
+    id: i64,
+    error: String,
+}
+
+pub async fn listen(client: &Client) -> anyhow::Result<()> {
+    timely(client.batch_execute("LISTEN ragweir_outbox")).await
+}
+
+pub async fn backlog(client: &Client) -> anyhow::Result<Backlog> {
+    let query = "
+        SELECT count(*) - count(error), count(error),
+            coalesce(extract(epoch FROM now() - min(created_at) FILTER (WHERE error IS NULL)), 0)::float8
+        FROM ragweir.outbox";
+    let row = timely(client.query_one(query, &[])).await?;
+    Ok(Backlog {
+        pending: row.try_get(0)?,
+        dead_letters: row.try_get(1)?,
+        lag_seconds: row.try_get(2)?,
+    })
+}
+
+/// Delivers the oldest rows. Feeds take turns, because versions must reach the bridge in order.
+pub async fn take_turn(client: &mut Client, courier: &Courier) -> Result<Turn, Fault> {
+    // Any stricter level would read the outbox as it was before the lock was won.
+    let transaction = timely(
+        client
+            .build_transaction()
+            .isolation_level(IsolationLevel::ReadCommitted)
+            .start(),
+    )
+    .await?;
+    let turn = if lock(&transaction).await? {
+        deliver_batch(&transaction, courier).await?
+    } else {
+        Turn::Taken
+    };
+    timely(transaction.commit()).await?;
+    Ok(turn)
+}
+
+/// The timeouts take the lock back from a feed that freezes or is cut off.
+async fn lock(transaction: &Transaction<'_>) -> anyhow::Result<bool> {
+    let query = "
+        SELECT pg_try_advisory_xact_lock('ragweir.outbox'::regclass::oid::int4, 0),
+            set_config('idle_in_transaction_session_timeout', $1, true),
+            set_config('statement_timeout', $2, true)";
+    let [idle, statement] =
+        [deliver::DEADLINE * 2, QUERY_DEADLINE].map(|time| time.as_millis().to_string());
+    Ok(timely(transaction.query_one(query, &[&idle, &statement]))
+        .await?
+        .try_get(0)?)
+}
+
+async fn deliver_batch(transaction: &Transaction<'_>, courier: &Courier) -> Result<Turn, Fault> {
+    let rows = timely(transaction.query(READ_BATCH, &[&BATCH_ROWS])).await?;
+    if rows.is_empty() {
+        return Ok(Turn::Empty);
+    }
+    let (mut ids, mut changes, mut dead) = (Vec::<i64>::new(), Vec::new(), Vec::new());
+    for row in &rows {
+        let id = row.try_get(0)?;
+        match row.try_get(1)? {
+            FORMAT => {
+                ids.push(id);
+                changes.push(change(row)?);
+            }
+            other => dead.push(DeadLetter {
+                id,
+                error: format!("format {other} needs a newer feed"),
+            }),
+        }
+    }
+
+    let refusals = courier.deliver(&changes).await.map_err(Fault::of_bridge)?;
+    // The row did change, even if the bridge cannot be told which. A refusal of this wider purge
+    // means that the tenant's name is at fault, and such a tenant has no answers.
+    let tenants: BTreeSet<_> = refusals
+        .keys()
+        .map(|&index| &changes[index].tenant)
+        .collect();
+    let wider: Vec<_> = tenants.into_iter().map(Purge::of_tenant).collect();
+    courier.deliver(&wider).await.map_err(Fault::of_bridge)?;
+
+    dead.extend(refusals.into_iter().map(|(index, error)| DeadLetter {
+        id: ids[index],
+        error,
+    }));
+    set_aside(transaction, &dead).await?;
+    let delete = "DELETE FROM ragweir.outbox WHERE id = ANY($1) AND error IS NULL";
+    Ok(Turn::Delivered(
+        timely(transaction.execute(delete, &[&ids])).await? as usize,
+    ))
+}
+
+/// Whatever a row leaves NULL widens its purge.
+fn change(row: &Row) -> Result<Purge, tokio_postgres::Error> {
+    let version = row.try_get::<_, Option<i64>>(5)?.map(Some);
+    Ok(Purge {
+        namespace: row.try_get(3)?,
+        documents: row
+            .try_get::<_, Option<String>>(4)?
+            .map(|id| vec![Document { id, version }]),
+        ..Purge::of_tenant(row.try_get::<_, Option<&str>>(2)?.unwrap_or(EVERY_TENANT))
+    })
+}
+
+async fn set_aside(transaction: &Transaction<'_>, dead: &[DeadLetter]) -> anyhow::Result<()> {
+    let Some(first) = dead.first() else {
+        return Ok(());
+    };
+    let (ids, errors): (Vec<_>, Vec<_>) =
+        dead.iter().map(|letter| (letter.id, &letter.error)).unzip();
+    let update = "
+        UPDATE ragweir.outbox SET error = dead.error
+        FROM unnest($1::int8[], $2::text[]) AS dead(id, error) WHERE outbox.id = dead.id";
+    timely(transaction.execute(update, &[&ids, &errors])).await?;
+    tracing::error!(
+        rows = dead.len(),
+        first = first.id,
+        reason = first.error,
+        "dead letters kept in ragweir.outbox"
+    );
+    Ok(())
+}

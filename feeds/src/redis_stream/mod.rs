@@ -1,0 +1,137 @@
+//! `ragweir feed redis-stream`: purge messages, read through a consumer group.
+
+mod group;
+mod message;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::builder::NonEmptyStringValueParser;
+
+use self::group::{Claim, Group, Names};
+use self::message::Message;
+use crate::deliver::Courier;
+use crate::feed::{FollowArgs, Source, period};
+use crate::progress::{Fault, Progress};
+
+const STANDBY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Follow a Redis Stream of purge messages
+#[derive(clap::Args)]
+pub struct RedisStreamArgs {
+    /// A redis:// or rediss:// URL. The variable keeps a password out of `ps`
+    #[arg(
+        long,
+        env = "RAGWEIR_STREAM_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    redis: String,
+    /// The stream's key. Dead letters go to the same key with ":dead" added
+    #[arg(long, default_value = "ragweir-purges", value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    stream: String,
+    /// The consumer group: one for each fleet that follows the stream
+    #[arg(long, default_value = "ragweir", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    group: String,
+    /// How long a message stays unacknowledged before it is delivered again
+    #[arg(long, default_value = "5s", value_name = "TIME", value_parser = period)]
+    reclaim_after: Duration,
+    #[command(flatten)]
+    follow: FollowArgs,
+}
+
+impl RedisStreamArgs {
+    pub async fn run(self) -> anyhow::Result<()> {
+        // Neither the URL nor the parser's complaint is quoted: either may hold part of a password.
+        let client = redis::Client::open(self.redis).map_err(|_| {
+            anyhow!("--redis must be redis://USER:PASSWORD@HOST:PORT/DB, or rediss:// for TLS")
+        })?;
+        let names = Names {
+            dead_letters: format!("{}:dead", self.stream),
+            stream: self.stream,
+            group: self.group,
+        };
+        self.follow
+            .run(RedisStream {
+                client,
+                names,
+                reclaim_after: self.reclaim_after,
+            })
+            .await
+    }
+}
+
+struct RedisStream {
+    client: redis::Client,
+    names: Names,
+    reclaim_after: Duration,
+}
+
+impl Source for RedisStream {
+    async fn follow(
+        &self,
+        courier: &Courier,
+        progress: &mut Progress,
+    ) -> Result<Infallible, Fault> {
+        let mut group = Group::join(&self.client, &self.names)
+            .await
+            .context("cannot follow the Redis Stream")?;
+        loop {
+            if courier.metrics.are_served() {
+                courier.metrics.set_backlog(group.backlog().await?);
+            }
+            match group.claim(self.reclaim_after).await? {
+                Claim::Batch(messages) => {
+                    progress.advanced(deliver(&messages, &mut group, courier).await?)
+                }
+                Claim::Empty => {
+                    progress.advanced(0);
+                    group.wait_for_message().await?;
+                }
+                Claim::Taken => {
+                    progress.stood_by();
+                    tokio::time::sleep(STANDBY_PAUSE).await;
+                }
+            }
+        }
+    }
+}
+
+/// Acknowledges the messages once each is in force or a dead letter. Returns how many are in force.
+async fn deliver(
+    messages: &[Message],
+    group: &mut Group<'_>,
+    courier: &Courier,
+) -> Result<usize, Fault> {
+    let (mut readable, mut changes, mut dead) = (Vec::new(), Vec::new(), Vec::new());
+    for message in messages {
+        match message.change() {
+            Ok(change) => {
+                readable.push(message);
+                changes.push(change);
+            }
+            Err(reason) => dead.push((message, reason)),
+        }
+    }
+    let refusals = courier.deliver(&changes).await.map_err(Fault::of_bridge)?;
+    dead.extend(
+        refusals
+            .into_iter()
+            .map(|(index, reason)| (readable[index], reason)),
+    );
+
+    for (message, reason) in &dead {
+        group.set_aside(message, reason).await?;
+    }
+    if let Some((first, reason)) = dead.first() {
+        tracing::error!(
+            messages = dead.len(),
+            first = first.id,
+            reason,
+            "copied to the dead-letter stream"
+        );
+    }
+    group.acknowledge(messages).await?;
+    Ok(messages.len() - dead.len())
+}
