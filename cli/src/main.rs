@@ -21,6 +21,9 @@ enum Command {
     Up(Box<up::Args>),
     /// Print an Envoy config, or the parts to paste into your own
     Envoy(Box<envoy::Args>),
+    Purge(Box<ragweir_feeds::PurgeArgs>),
+    Feed(Box<ragweir_feeds::FeedArgs>),
+    Hot(ragweir_feeds::HotArgs),
     /// Write the filter's Wasm module to a file
     Wasm { file: PathBuf },
 }
@@ -30,6 +33,9 @@ impl Command {
         match self {
             Self::Up(args) => up::run(*args),
             Self::Envoy(args) => envoy::run(*args),
+            Self::Purge(args) => args.run(),
+            Self::Feed(args) => args.run(),
+            Self::Hot(args) => args.run(),
             Self::Wasm { file } => std::fs::write(&file, MODULE)
                 .with_context(|| format!("cannot write {}", file.display())),
         }
