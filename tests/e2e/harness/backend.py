@@ -51,6 +51,7 @@ class Backend:
     def __init__(self):
         self.calls = []
         self.default = Answer()
+        """Or a function from the Call to an Answer, which runs as soon as the call arrives."""
         self._script = deque()
 
     def script(self, *answers):
@@ -75,6 +76,7 @@ class Backend:
             call = Call(len(self.calls) + 1, request.method, request.raw_path, request.headers, body)
             self.calls.append(call)
             answer = self._script.popleft() if self._script else self.default
+            answer = answer(call) if callable(answer) else answer
             if answer.gate:
                 await answer.gate.wait()
             await asyncio.sleep(answer.delay)
