@@ -34,7 +34,10 @@ impl Command {
             Self::Up(args) => up::run(*args),
             Self::Envoy(args) => envoy::run(*args),
             Self::Purge(args) => args.run(),
-            Self::Feed(args) => args.run(),
+            Self::Feed(args) => {
+                ragweir_bridge::init_logging(false);
+                args.run()
+            }
             Self::Hot(args) => args.run(),
             Self::Wasm { file } => std::fs::write(&file, MODULE)
                 .with_context(|| format!("cannot write {}", file.display())),

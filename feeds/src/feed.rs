@@ -54,11 +54,6 @@ pub struct FollowArgs {
 impl FollowArgs {
     /// Follows `source` until SIGINT or SIGTERM. A batch under way stays in the source.
     pub async fn run(self, source: impl Source) -> anyhow::Result<()> {
-        // An error means that the program has set up logging already.
-        let _ = tracing_subscriber::fmt()
-            .with_writer(std::io::stderr)
-            .with_target(false)
-            .try_init();
         let admin = self.admin.client()?;
         let metrics = match self.metrics {
             Some(address) => Metrics::serve(address).await?,
