@@ -29,7 +29,7 @@ class ScratchPostgres:
         self.data = self._folder / "data"
         try:
             _hand_over(self._folder)
-            self._programs = _find_programs(self._folder)
+            self._programs = _find_programs()
             options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
             if self._run("initdb", *options).wait(60):
                 raise RuntimeError(f"initdb failed:\n{self.log}")
@@ -96,13 +96,8 @@ def _hand_over(path: Path) -> None:
         shutil.chown(path, USER)
 
 
-def _find_programs(folder: Path) -> Path:
+def _find_programs() -> Path:
     found = shutil.which("postgres")
     if found is None:
         raise RuntimeError("postgres is not on PATH: run scripts/setup.sh postgres, and use .tools/bin")
-    programs = Path(found).resolve().parent
-    if USER is None or subprocess.run(["test", "-x", programs / "postgres"], user=USER).returncode == 0:
-        return programs
-    # A checkout in root's home is closed to USER. conda's build runs from any folder.
-    unneeded = shutil.ignore_patterns("include", "doc", "*.a")
-    return shutil.copytree(programs.parent, folder / "programs", symlinks=True, ignore=unneeded) / "bin"
+    return Path(found).resolve().parent
