@@ -21,7 +21,7 @@ TABLE = (
     *("--deleted-column=deleted_at", "--published-column=embedding"),
 )
 KEYS = {"acme": "acme-demo-key", "globex": "globex-demo-key"}
-REFUNDS, SHIPPING = "Can I get my money back for an item?", "How long does shipping take?"
+REFUNDS, PASSWORD = "Can I get my money back for an item?", "How do I reset my password?"
 EDIT = "UPDATE documents SET body = replace(body, '30', '60') WHERE tenant = 'acme' AND id = 'refunds'"
 SETTLED = """
     SELECT NOT EXISTS (SELECT FROM ragweir.outbox)
@@ -44,7 +44,7 @@ def tour(listen: str, database: str) -> None:
         return post(listen, "/v1/ask", KEYS[tenant], {"question": question, "collection": "support"})
 
     print("\n1. Three questions, each asked twice")
-    for question, tenant in [(REFUNDS, "acme"), (SHIPPING, "acme"), (REFUNDS, "globex")]:
+    for question, tenant in [(REFUNDS, "acme"), (PASSWORD, "acme"), (REFUNDS, "globex")]:
         ask(question, tenant)
         show(f'   {tenant}: "{question}"', ask(question, tenant), HIT)
 
@@ -58,7 +58,7 @@ def tour(listen: str, database: str) -> None:
 
     edited = show("3. The answer that used the row is fetched again", ask(REFUNDS), MISS)
     expect("60 days" in edited.content["answer"], "the edited text")
-    show("4. acme's other answer still hits", ask(SHIPPING), HIT)
+    show("4. acme's other answer still hits", ask(PASSWORD), HIT)
     show("5. So does globex's, whose document has the same id", ask(REFUNDS, "globex"), HIT)
 
 

@@ -45,7 +45,7 @@ async def test_each_change_voids_the_answers_that_it_concerns(stack, backend, da
         ("DELETE FROM docs WHERE id = 'b'", {"b"}),
         ("INSERT INTO docs (id) VALUES ('b')", {"a", "b"}),
         ("INSERT INTO docs (tenant, id) VALUES (NULL, 'shared')", {"a", "b", "globex"}),
-        ("UPDATE docs SET tenant = 'globex' WHERE id = 'c'", {"c", "globex"}),
+        ("UPDATE docs SET tenant = 'globex', kb = 'kb' WHERE id = 'c'", {"c", "globex"}),
         ("TRUNCATE docs", {"a", "b", "c", "globex"}),
     ]:
         database.run(statement)
@@ -119,7 +119,7 @@ async def test_a_row_that_the_bridge_refuses_is_kept_and_holds_up_no_other(stack
     feed = follow(stack, gateway.admin, database)
     await feed.reports(pending=0, dead_letters=3, changes_total=303)
     reasons = [error.split()[0] for (error,) in database.run("SELECT error FROM ragweir.outbox ORDER BY id")]
-    assert sorted(reasons) == ["documents[0]:", "format", "tenant:"]
+    assert sorted(reasons) == ["documents[0].id:", "format", "tenant:"]
     # The document that cannot be named costs its tenant a full purge.
     assert await shelf.voided() == {"a", "untouched", "globex"}
 
