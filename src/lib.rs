@@ -1,1 +1,49 @@
-//! The filter.
+//! ragweir's filter: a tenant-safe answer cache and token buckets for Envoy. Outside `host` it does no
+//! I/O: events, time and randomness go in, and effects come out. [`policy`] is its public surface.
+
+#![deny(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::string_slice,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
+mod answer;
+mod budget;
+mod collections;
+mod explain;
+mod headers;
+#[cfg(feature = "envoy")]
+mod host;
+mod json;
+mod key;
+mod metrics;
+mod outcome;
+pub mod policy;
+mod reply;
+mod request;
+mod time;
+mod tokens;
+mod worker;
+
+/// For the project's own command and tests. It may change freely.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::answer::{Finish, Room, Watcher, Whole};
+    pub use crate::budget::Budget;
+    pub use crate::explain::{Explanation, Sample, explain};
+    pub use crate::headers::Headers;
+    pub use crate::json::{Pointer, Scanner, Seen, Tree, canonical};
+    pub use crate::metrics::IN_OUTAGE;
+    pub use crate::outcome::{Bypass, Event, Miss, Outcome, Refusal, Staleness, Tier, Unstored};
+    pub use crate::reply::Reply;
+    pub use crate::request::{Incoming, route};
+    pub use crate::time::Time;
+    pub use crate::tokens::Forecast;
+    pub use crate::worker::{
+        Callout, CalloutId, Chunk, Effect, MOST_REPLIES, Passage, Record, StreamId, TICK, Verdict,
+        Worker,
+    };
+}

@@ -1,14 +1,19 @@
 //! The `ragweir` command.
 
 mod envoy;
+mod explain;
 mod policy_file;
 mod up;
 
+use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use ragweir::policy::Policy;
+
+use crate::policy_file::PolicyFile;
 
 /// The filter, built from the same source as this binary's policy and key code.
 const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ragweir.wasm"));
@@ -19,19 +24,39 @@ const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ragweir.wasm"));
 enum Command {
     /// Run Envoy with the filter, a bridge and, unless given one, a private Redis
     Up(Box<up::Args>),
+    /// Validate a policy
+    Check {
+        file: PathBuf,
+    },
+    /// Show a request's route, tenant, caller and key, or why two requests differ
+    Explain(Box<explain::Args>),
+    /// Print the policy's JSON Schema, for editors
+    Schema,
     /// Print an Envoy config, or the parts to paste into your own
     Envoy(Box<envoy::Args>),
     Purge(Box<ragweir_feeds::PurgeArgs>),
     Feed(Box<ragweir_feeds::FeedArgs>),
     Hot(ragweir_feeds::HotArgs),
     /// Write the filter's Wasm module to a file
-    Wasm { file: PathBuf },
+    Wasm {
+        file: PathBuf,
+    },
 }
 
 impl Command {
     fn run(self) -> Result<()> {
         match self {
             Self::Up(args) => up::run(*args),
+            Self::Check { file } => {
+                let routes = PolicyFile::read(&file)?.policy.route_names().join(", ");
+                Ok(writeln!(
+                    stdout(),
+                    "{} is valid. Routes: {routes}",
+                    file.display()
+                )?)
+            }
+            Self::Explain(args) => explain::run(*args),
+            Self::Schema => Ok(stdout().write_all(Policy::schema().as_bytes())?),
             Self::Envoy(args) => envoy::run(*args),
             Self::Purge(args) => args.run(),
             Self::Feed(args) => {

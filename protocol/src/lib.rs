@@ -35,8 +35,11 @@ pub const PASS: Duration = Duration::from_secs(5);
 pub const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 /// A policy's `max_answer` is at most this, so that any stored answer fits in a batch.
-pub const LARGEST_ANSWER: usize = 32 << 20;
-pub const LARGEST_BATCH: usize = LARGEST_ANSWER + (16 << 20);
+pub const LARGEST_ANSWER: usize = 16 << 20;
+/// A batch, or its replies, takes no further answer once it is this large.
+pub const FULL_BATCH: usize = 8 << 20;
+/// Also the largest response that Envoy buffers for a callout.
+pub const LARGEST_BATCH: usize = 32 << 20;
 pub const MOST_OPERATIONS: usize = 256;
 
 pub const LONGEST_TENANT: usize = 256;

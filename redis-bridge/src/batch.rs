@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use ragweir_protocol::{
-    Ask, Batch, Digest, Hasher, Operation, Position, Renew, Replies, Reply, Said, Taken,
+    Ask, Batch, Digest, FULL_BATCH, Hasher, Operation, Position, Renew, Replies, Reply, Said, Taken,
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -78,7 +78,8 @@ impl<S: Store> Bridge<S> {
         let (read, replies) = join(read, join_all(replies)).await;
 
         let read = read.ok().and_then(Result::ok);
-        let replies: Vec<_> = replies.into_iter().flatten().collect();
+        let mut replies: Vec<_> = replies.into_iter().flatten().collect();
+        withhold_excess(&mut replies);
         self.metrics.batch(batch.operations.len(), replies.len());
         Replies {
             marks: read.and_then(|read| self.log.marks(batch.since, read.reported(arrived))),
@@ -148,6 +149,20 @@ impl<S: Store> Bridge<S> {
         let result = self.log.purge(&self.store, purge).await;
         self.metrics.purge(purge, result.is_ok());
         result
+    }
+}
+
+/// A worker that is given neither an answer nor the lease looks again.
+fn withhold_excess(replies: &mut [Reply]) {
+    let mut size = 0;
+    for reply in replies {
+        if let Some(Said::Looked(looked)) = &mut reply.said {
+            looked.found.take_if(|_| size >= FULL_BATCH);
+            size += looked
+                .found
+                .as_ref()
+                .map_or(0, |found| found.answer.body.len());
+        }
     }
 }
 

@@ -1,0 +1,160 @@
+//! HTTP headers as Envoy hands them over: names in lower case, values any bytes.
+
+use std::fmt;
+
+/// Kept in one buffer, since a hit builds two of these and little else.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Headers {
+    /// Each name and each value, followed by a zero byte as in the proxy-wasm ABI.
+    text: Vec<u8>,
+    lengths: Vec<[u32; 2]>,
+}
+
+/// A header's value while it is written.
+pub struct ValueWriter<'a>(&'a mut Vec<u8>);
+
+impl ValueWriter<'_> {
+    pub fn text(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
+        self.0.extend_from_slice(text.as_ref());
+        self
+    }
+
+    pub fn number(&mut self, number: u64) -> &mut Self {
+        self.text(itoa::Buffer::new().format(number))
+    }
+}
+
+impl Headers {
+    pub fn with_room() -> Self {
+        Self {
+            text: Vec::with_capacity(512),
+            lengths: Vec::with_capacity(16),
+        }
+    }
+
+    pub fn push(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+        self.write(name, |writer| _ = writer.text(value));
+    }
+
+    pub fn write(&mut self, name: impl AsRef<[u8]>, value: impl FnOnce(&mut ValueWriter<'_>)) {
+        let name = name.as_ref();
+        self.text.extend_from_slice(name);
+        self.text.push(0);
+        let start = self.text.len();
+        value(&mut ValueWriter(&mut self.text));
+        self.lengths
+            .push([name.len() as u32, (self.text.len() - start) as u32]);
+        self.text.push(0);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut rest = &self.text[..];
+        let mut next = move |length: u32| {
+            let (field, after) = rest.split_at_checked(length as usize)?;
+            rest = after.get(1..)?;
+            Some(field)
+        };
+        (self.lengths.iter()).map_while(move |&[name, value]| Some((next(name)?, next(value)?)))
+    }
+
+    pub fn size(&self) -> usize {
+        self.text.len()
+    }
+
+    pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        let named =
+            move |(other, value): (&[u8], &'a [u8])| (other == name.as_bytes()).then_some(value);
+        self.iter().filter_map(named)
+    }
+
+    pub fn first(&self, name: &str) -> Option<&[u8]> {
+        self.all(name).next()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.first(name).is_some()
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        number(self.first(name)?)
+    }
+
+    /// The members of a comma-separated list, over all of the header's lines.
+    pub fn list<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        let members = self
+            .all(name)
+            .flat_map(|line| line.split(|&byte| byte == b','));
+        members
+            .map(<[u8]>::trim_ascii)
+            .filter(|member| !member.is_empty())
+    }
+
+    /// The argument of a `Cache-Control` directive, empty if it has none.
+    pub fn directive(&self, wanted: &str) -> Option<&[u8]> {
+        self.list("cache-control").find_map(|directive| {
+            let (name, argument) = split_once(directive, b'=');
+            let found = name.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes());
+            found.then_some(argument.trim_ascii())
+        })
+    }
+
+    /// `Content-Type` without its parameters, in lower case. Empty if there is none.
+    pub fn media_type(&self) -> Vec<u8> {
+        let (kind, _) = split_once(self.first("content-type").unwrap_or_default(), b';');
+        kind.trim_ascii().to_ascii_lowercase()
+    }
+
+    /// The content codings, `identity` aside.
+    pub fn codings(&self) -> impl Iterator<Item = &[u8]> {
+        (self.list("content-encoding")).filter(|coding| !coding.eq_ignore_ascii_case(b"identity"))
+    }
+
+    pub fn accepts_gzip(&self) -> bool {
+        let accepts = |wanted: &[u8]| {
+            let mut offers = self
+                .list("accept-encoding")
+                .map(|offer| split_once(offer, b';'));
+            let (_, weight) =
+                offers.find(|(name, _)| name.trim_ascii().eq_ignore_ascii_case(wanted))?;
+            Some(weight.is_empty() || weight.iter().any(|digit| (b'1'..=b'9').contains(digit)))
+        };
+        accepts(b"gzip").or_else(|| accepts(b"*")).unwrap_or(false)
+    }
+}
+
+impl<N: AsRef<[u8]>, V: AsRef<[u8]>> FromIterator<(N, V)> for Headers {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        let mut headers = Self::with_room();
+        pairs
+            .into_iter()
+            .for_each(|(name, value)| headers.push(name, value));
+        headers
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = String::from_utf8_lossy;
+        f.debug_map()
+            .entries(self.iter().map(|(name, value)| (text(name), text(value))))
+            .finish()
+    }
+}
+
+/// The second part is empty if there is no `divider`.
+pub fn split_once(bytes: &[u8], divider: u8) -> (&[u8], &[u8]) {
+    let mut parts = bytes.splitn(2, |&byte| byte == divider);
+    (
+        parts.next().unwrap_or_default(),
+        parts.next().unwrap_or_default(),
+    )
+}
+
+pub fn number(digits: &[u8]) -> Option<u64> {
+    str::from_utf8(digits)
+        .ok()?
+        .trim()
+        .trim_matches('"')
+        .parse()
+        .ok()
+}

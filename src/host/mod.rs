@@ -1,0 +1,65 @@
+//! Translation between proxy-wasm and the worker, and nothing else.
+
+mod root;
+mod stream;
+mod wasi;
+
+use proxy_wasm::hostcalls;
+use proxy_wasm::traits::RootContext;
+use proxy_wasm::types::{BufferType, LogLevel, MapType};
+
+use crate::headers::Headers;
+use crate::reply::Reply;
+use crate::request::Incoming;
+
+proxy_wasm::main! {{
+    proxy_wasm::set_log_level(LogLevel::Warn);
+    proxy_wasm::set_root_context(|_| -> Box<dyn RootContext> { Box::<root::Root>::default() });
+}}
+
+/// The request of whichever stream is the effective context.
+struct Current;
+
+impl Incoming for Current {
+    fn header(&self, name: &str) -> Option<Vec<u8>> {
+        hostcalls::get_map_value_bytes(MapType::HttpRequestHeaders, name).ok()?
+    }
+
+    fn headers(&self) -> Headers {
+        headers(MapType::HttpRequestHeaders)
+    }
+
+    fn property(&self, path: &[&str]) -> Option<Vec<u8>> {
+        hostcalls::get_property(path.to_vec()).ok()?
+    }
+
+    fn body(&self, size: usize) -> Option<Vec<u8>> {
+        Some(buffer(BufferType::HttpRequestBody, size))
+    }
+}
+
+/// As bytes: the SDK's `String` getters panic on a header that is not UTF-8.
+fn headers(map: MapType) -> Headers {
+    hostcalls::get_map_bytes(map)
+        .unwrap_or_default()
+        .into_iter()
+        .collect()
+}
+
+fn buffer(kind: BufferType, size: usize) -> Vec<u8> {
+    let bytes = (size > 0).then(|| hostcalls::get_buffer(kind, 0, size).ok()?);
+    bytes.flatten().unwrap_or_default()
+}
+
+fn as_text(headers: &Headers) -> Vec<(&str, &str)> {
+    let text = |(name, value)| Some((str::from_utf8(name).ok()?, str::from_utf8(value).ok()?));
+    headers.iter().filter_map(text).collect()
+}
+
+fn send(reply: &Reply) {
+    _ = hostcalls::send_http_response(
+        reply.status.into(),
+        as_text(&reply.headers),
+        Some(&reply.body),
+    );
+}

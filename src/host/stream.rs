@@ -1,0 +1,183 @@
+//! One HTTP stream's callbacks.
+
+use std::rc::Rc;
+
+use proxy_wasm::hostcalls;
+use proxy_wasm::traits::{Context, HttpContext};
+use proxy_wasm::types::{Action, BufferType, MapType};
+
+use super::root::Shared;
+use super::{Current, buffer, headers, send, wasi};
+use crate::answer::Finish;
+use crate::request::Incoming;
+use crate::worker::{Chunk, Passage, Record, StreamId, Verdict};
+
+pub struct Stream {
+    id: StreamId,
+    shared: Rc<Shared>,
+}
+
+impl Stream {
+    pub fn new(id: StreamId, shared: Rc<Shared>) -> Self {
+        Self { id, shared }
+    }
+
+    fn is_followed(&self) -> bool {
+        self.shared.with(|worker| worker.follows(self.id)) == Some(true)
+    }
+
+    fn request_body(&self, size: Option<usize>, ended: bool) -> Action {
+        if !self.is_followed() {
+            return Action::Continue;
+        }
+        obey(
+            self.shared
+                .with(|worker| worker.request_body(wasi::now(), self.id, &Current, size, ended)),
+        )
+    }
+
+    fn response_body(&self, size: Option<usize>, ended: bool) -> Action {
+        let chunk = self.shared.with(|worker| {
+            let bytes = match (worker.reads_response(self.id), size) {
+                (true, Some(size)) => buffer(BufferType::HttpResponseBody, size),
+                _ if ended && worker.follows(self.id) => Vec::new(),
+                _ => return Chunk::Untouched,
+            };
+            worker.response_body(wasi::now(), self.id, &bytes, ended)
+        });
+        match (chunk, size) {
+            (Some(Chunk::Replaced(bytes)), Some(size)) => {
+                _ = hostcalls::set_buffer(BufferType::HttpResponseBody, 0, size, &bytes)
+            }
+            (Some(Chunk::Abort), _) => {
+                _ = hostcalls::reset_http_response();
+                return Action::Pause;
+            }
+            _ => {}
+        }
+        Action::Continue
+    }
+
+    fn end(&self) -> Option<Record> {
+        self.is_followed().then(|| {
+            self.shared
+                .with(|worker| worker.stream_ended(wasi::now(), self.id, finish))
+        })??
+    }
+}
+
+fn obey(verdict: Option<Verdict>) -> Action {
+    match verdict {
+        None | Some(Verdict::Continue) => Action::Continue,
+        Some(Verdict::Hold) => Action::Pause,
+        Some(Verdict::Reply(reply)) => {
+            send(&reply);
+            Action::Pause
+        }
+    }
+}
+
+/// Why a stream ended before its response did.
+fn finish() -> Finish {
+    let details = Current
+        .property(&["response", "code_details"])
+        .unwrap_or_default();
+    let by_backend = details.starts_with(b"upstream_") || details.ends_with(b"_timeout");
+    if by_backend {
+        Finish::Cut
+    } else {
+        Finish::ClientLeft
+    }
+}
+
+impl HttpContext for Stream {
+    fn on_http_request_headers(&mut self, _: usize, ended: bool) -> Action {
+        let opened = self
+            .shared
+            .with(|worker| worker.request_headers(wasi::now, self.id, &Current, ended));
+        let (verdict, ask_for_identity) = opened.unzip();
+        if ask_for_identity == Some(true) {
+            _ = hostcalls::set_map_value(
+                MapType::HttpRequestHeaders,
+                "accept-encoding",
+                Some("identity"),
+            );
+        }
+        obey(verdict)
+    }
+
+    fn on_http_request_body(&mut self, size: usize, ended: bool) -> Action {
+        self.request_body(Some(size), ended)
+    }
+
+    fn on_http_request_trailers(&mut self, _: usize) -> Action {
+        self.request_body(None, true)
+    }
+
+    fn on_http_response_headers(&mut self, _: usize, ended: bool) -> Action {
+        if !self.is_followed() {
+            return Action::Continue;
+        }
+        let map = MapType::HttpResponseHeaders;
+        let headers = headers(map);
+        match self
+            .shared
+            .with(|worker| worker.response_headers(wasi::now(), self.id, &headers, ended))
+        {
+            None | Some(Passage::Untouched) => {}
+            Some(Passage::Edited { set, remove }) => {
+                for (name, value) in set.iter() {
+                    _ = hostcalls::set_map_value_bytes(
+                        map,
+                        str::from_utf8(name).unwrap_or_default(),
+                        Some(value),
+                    );
+                }
+                remove
+                    .iter()
+                    .for_each(|name| _ = hostcalls::remove_map_value(map, name));
+            }
+            Some(Passage::Replaced(reply)) => return obey(Some(Verdict::Reply(reply))),
+        }
+        Action::Continue
+    }
+
+    fn on_http_response_body(&mut self, size: usize, ended: bool) -> Action {
+        self.response_body(Some(size), ended)
+    }
+
+    fn on_http_response_trailers(&mut self, _: usize) -> Action {
+        self.response_body(None, true)
+    }
+
+    fn on_log(&mut self) {
+        let Some(record) = self.end() else {
+            return;
+        };
+        let tokens = [record.tokens_charged, record.tokens_saved].map(|tokens| tokens.to_string());
+        let [charged, saved] = tokens.each_ref().map(|tokens| Some(&**tokens));
+        let fields = [
+            ("ragweir_tenant", record.tenant.as_deref()),
+            ("ragweir_outcome", record.outcome.map(<&str>::from)),
+            (
+                "ragweir_reason",
+                record.outcome.map(|outcome| outcome.reason()),
+            ),
+            ("ragweir_tokens_charged", charged),
+            ("ragweir_tokens_saved", saved),
+        ];
+        for (name, value) in fields {
+            if let Some(value) = value {
+                _ = hostcalls::set_property(vec![name], Some(value.as_bytes()));
+            }
+        }
+    }
+}
+
+impl Context for Stream {
+    /// A stream that Envoy recreates for an internal redirect is not logged first.
+    fn on_done(&mut self) -> bool {
+        self.end();
+        true
+    }
+}

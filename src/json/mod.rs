@@ -1,0 +1,50 @@
+//! JSON as ragweir needs it. `serde_json::Value` will not do: it swallows duplicate names, rounds big
+//! integers, and must hold a whole answer in memory.
+
+mod canonical;
+mod pointer;
+mod scanner;
+mod text;
+mod tree;
+
+pub use canonical::{Edit, canonical};
+pub use pointer::Pointer;
+pub use scanner::{Capture, Captured, Scanner};
+pub use tree::{Node, Tree};
+
+pub const DEEPEST: usize = 64;
+
+/// A value as conditions and sources see it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seen<'a> {
+    Null,
+    Bool(bool),
+    /// As it was spelled.
+    Number(&'a str),
+    Text(&'a str),
+    Array,
+    Object,
+}
+
+impl<'a> Seen<'a> {
+    /// A string's content or a number's spelling, which is how ids compare.
+    pub fn as_name(self) -> Option<&'a str> {
+        match self {
+            Self::Text(text) | Self::Number(text) => Some(text).filter(|text| !text.is_empty()),
+            _ => None,
+        }
+    }
+
+    /// Also reads `4.0` and `"4"`, which backends write for 4.
+    pub fn as_integer(self) -> Option<i64> {
+        let text = self.as_name()?;
+        text.parse().ok().or_else(|| {
+            let number: f64 = text.parse().ok()?;
+            (number.fract() == 0.0).then_some(number as i64)
+        })
+    }
+
+    pub fn as_count(self) -> Option<u64> {
+        self.as_integer()?.try_into().ok()
+    }
+}

@@ -1,0 +1,62 @@
+//! The pieces of JSON's grammar that the tree and the scanner share.
+
+pub fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
+}
+
+/// How many bytes come before the first quote, backslash or control character.
+pub fn plain_run(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let quotes = below(word ^ (ONES * u64::from(b'"')), 1);
+        let backslashes = below(word ^ (ONES * u64::from(b'\\')), 1);
+        // A borrow can set a false bit, but only above a true one.
+        let special = quotes | backslashes | below(word, 0x20);
+        if special != 0 {
+            return index * 8 + special.trailing_zeros() as usize / 8;
+        }
+    }
+    let plain = |byte: &&u8| !matches!(byte, b'"' | b'\\' | ..0x20);
+    words.len() * 8 + rest.iter().take_while(plain).count()
+}
+
+/// What a backslash and this letter stand for, `\u` aside.
+pub fn unescape(letter: u8) -> Option<char> {
+    Some(match letter {
+        b'"' | b'\\' | b'/' => char::from(letter),
+        b'b' => '\u{8}',
+        b'f' => '\u{c}',
+        b'n' => '\n',
+        b'r' => '\r',
+        b't' => '\t',
+        _ => return None,
+    })
+}
+
+/// Whether the byte can be part of a number, `true`, `false` or `null`.
+pub fn is_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.')
+}
+
+pub fn is_number(word: &[u8]) -> bool {
+    fn digits(bytes: &[u8]) -> Option<&[u8]> {
+        let count = bytes.iter().take_while(|b| b.is_ascii_digit()).count();
+        bytes.get(count..).filter(|_| count > 0)
+    }
+    let unsigned = word.strip_prefix(b"-").unwrap_or(word);
+    let after_integer = unsigned.strip_prefix(b"0").or_else(|| digits(unsigned));
+    let after_fraction = match after_integer {
+        Some([b'.', fraction @ ..]) => digits(fraction),
+        other => other,
+    };
+    let after_exponent = match after_fraction {
+        Some([b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..]) => {
+            digits(exponent)
+        }
+        other => other,
+    };
+    after_exponent.is_some_and(<[u8]>::is_empty)
+}

@@ -1,0 +1,177 @@
+//! Whether a request is cached, and under which key.
+
+mod material;
+mod question;
+
+use ragweir_protocol::{Digest, Hasher};
+
+pub use self::material::{Asking, Material};
+use crate::json::{Node, Seen};
+use crate::outcome::Bypass;
+use crate::policy::{Cache, Condition, Question};
+use crate::request::{Asked, Body, Value};
+
+/// A request with one of these leans on state that the backend holds.
+const SESSION_NAMES: [&str; 4] = [
+    "session_id",
+    "conversation_id",
+    "conversation",
+    "previous_response_id",
+];
+
+/// The embedding model would cut a longer one short, and then its end could differ unseen.
+const LONGEST_SIMILAR_QUESTION: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Keyed {
+    /// In a conversation, the earlier questions are yet to join it.
+    pub key: Digest,
+    pub time_sensitive: bool,
+}
+
+/// A request's place in a conversation.
+pub struct Turn {
+    pub conversation: Digest,
+    /// `None` if it could not be read.
+    pub question: Option<Digest>,
+}
+
+/// A question that may get the answer to a similar one.
+pub struct Comparable {
+    pub partition: Digest,
+    pub question: String,
+}
+
+/// The key's material without the body, unless the headers alone rule caching out.
+pub fn head(asked: &Asked<'_>, cache: &Cache, tenant: &str) -> Result<Material, Bypass> {
+    if !matches!(asked.headers.first(":method"), Some(b"GET" | b"POST")) {
+        return Err(Bypass::Method);
+    }
+    if asked.headers.directive("no-store").is_some() {
+        return Err(Bypass::NoStore);
+    }
+    if let Body::Unread(why) = asked.body {
+        return Err(why);
+    }
+    Material::of_head(asked, cache, tenant, Asking::This)
+}
+
+pub fn complete(
+    head: Material,
+    asked: &Asked<'_>,
+    cache: &Cache,
+) -> Result<(Keyed, Material), Bypass> {
+    let tree = asked.parsed()?;
+    let holds = |condition: &Condition| {
+        let (Condition::At(pointer, test), Some(tree)) = (condition, tree) else {
+            return false;
+        };
+        let found = tree.select(pointer);
+        !found.is_empty() && found.iter().all(|node| test.passes(node.seen()))
+    };
+    if !cache.when().iter().all(holds) {
+        return Err(Bypass::When);
+    }
+    if conversation_id(asked, cache).is_none() && named_sessions(asked).next().is_some() {
+        return Err(Bypass::Session);
+    }
+    let sensitive = cache.time_sensitive.as_ref().filter(|sensitive| {
+        let question = question::text(asked, &[]).unwrap_or_default();
+        sensitive
+            .phrases
+            .iter()
+            .any(|phrase| question::mentions(&question, phrase))
+    });
+    if sensitive.is_some_and(|sensitive| sensitive.ttl.0.is_zero()) {
+        return Err(Bypass::TimeSensitive);
+    }
+    let material = head.with_body(asked, cache, Asking::This);
+    let keyed = Keyed {
+        key: material.digest(),
+        time_sensitive: sensitive.is_some(),
+    };
+    Ok((keyed, material))
+}
+
+/// A key or a partition, within a conversation whose earlier questions have this digest.
+pub fn after_history(digest: &Digest, history: &[u8]) -> Digest {
+    Hasher::new("after history")
+        .field(digest)
+        .field(history)
+        .finish()
+}
+
+pub fn turn(asked: &Asked<'_>, cache: &Cache, tenant: &str) -> Option<Turn> {
+    let id = conversation_id(asked, cache)?.spelled();
+    let conversation = Hasher::new("conversation")
+        .field(asked.route.digest)
+        .field(tenant)
+        .field(id)
+        .finish();
+    // Salted, so that Redis cannot be searched for a guessed question.
+    let digest = |text| {
+        Hasher::new("question")
+            .field(conversation)
+            .field(text)
+            .finish()
+    };
+    Some(Turn {
+        conversation,
+        question: question::text(asked, cache.normalize()).map(digest),
+    })
+}
+
+/// The sessions that the request is already in, which an answer may name again.
+pub fn sessions(asked: &Asked<'_>, cache: &Cache) -> Vec<String> {
+    let ids = named_sessions(asked).chain(conversation_id(asked, cache));
+    ids.flat_map(|id| id.names()).collect()
+}
+
+pub fn comparable(asked: &Asked<'_>, cache: &Cache, tenant: &str) -> Option<Comparable> {
+    if let Some(Question::Body(pointer)) = &asked.route.question {
+        let is_text =
+            |node: Node<'_>| matches!(node.member("text").unwrap_or(node).seen(), Seen::Text(_));
+        let only_text = |node: Node<'_>| {
+            is_text(node) || (node.seen() == Seen::Array && node.contents().all(is_text))
+        };
+        asked
+            .tree()?
+            .select(pointer)
+            .into_iter()
+            .all(only_text)
+            .then_some(())?;
+    }
+    let question = question::text(asked, cache.normalize());
+    let question = question.filter(|text| (1..=LONGEST_SIMILAR_QUESTION).contains(&text.len()))?;
+    let head = Material::of_head(asked, cache, tenant, Asking::Anything).ok()?;
+    Some(Comparable {
+        partition: head.with_body(asked, cache, Asking::Anything).digest(),
+        question,
+    })
+}
+
+fn conversation_id<'a>(asked: &'a Asked<'_>, cache: &'a Cache) -> Option<Value<'a>> {
+    Some(asked.value(&cache.conversation.as_ref()?.id)).filter(|id| *id != Value::Missing)
+}
+
+fn named_sessions<'a>(asked: &'a Asked<'_>) -> impl Iterator<Item = Value<'a>> {
+    let is_filled = |node: &Node<'_>| match node.seen() {
+        Seen::Null | Seen::Bool(false) | Seen::Text("") => false,
+        Seen::Array | Seen::Object => node.contents().next().is_some(),
+        _ => true,
+    };
+    let members = SESSION_NAMES
+        .iter()
+        .filter_map(|name| asked.tree()?.root().member(name));
+    let in_body = members
+        .filter(is_filled)
+        .map(|node| Value::of_node(node.member("id").unwrap_or(node)));
+    let parameters = asked
+        .parameters()
+        .filter(|p| SESSION_NAMES.iter().any(|name| *p.name == *name.as_bytes()));
+    in_body.chain(
+        parameters
+            .map(|p| Value::of_text(p.value()))
+            .filter(|id| *id != Value::Missing),
+    )
+}

@@ -1,0 +1,132 @@
+//! Every outcome and its reason. One spelling serves the header, the metric, the log and the docs.
+
+use strum::{IntoStaticStr, VariantNames};
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Outcome {
+    Hit(Tier),
+    Stale(Staleness),
+    /// It got the answer of another request's backend call.
+    Collapsed,
+    Miss(Miss),
+    Bypass(Bypass),
+    /// Its route only limits, and let it through.
+    Admitted,
+    Fallback,
+    Refused(Refusal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Tier {
+    Local,
+    Redis,
+    Similar,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Staleness {
+    WhileRevalidate,
+    IfError,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Miss {
+    Absent,
+    Expired,
+    NoCache,
+    /// The key's last answer could not be stored, so nobody queues on it.
+    Pass,
+    WaitTimeout,
+}
+
+/// Why a request is not cached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Bypass {
+    Method,
+    NoStore,
+    TooLarge,
+    NotJson,
+    DuplicateMember,
+    TooDeep,
+    Compressed,
+    LateBody,
+    NoShare,
+    When,
+    Session,
+    TimeSensitive,
+    Outage,
+}
+
+/// Spelled as the `code` of the error body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Refusal {
+    TenantRequired,
+    TenantInvalid,
+    RateLimitExceeded,
+    Outage,
+    MaxInFlight,
+    WaitTimeout,
+    BackendFailing,
+}
+
+/// Why the answer to a miss was not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Unstored {
+    BackendError,
+    Denied,
+    Status,
+    ErrorInside,
+    CutShort,
+    ClientLeft,
+    NotJson,
+    NoDoneWhen,
+    SetCookie,
+    CacheControl,
+    Vary,
+    BadHeader,
+    Compressed,
+    TooLarge,
+    NewSession,
+    VersionMismatch,
+    Purged,
+    NoRoom,
+    Outage,
+}
+
+/// Things that happen beside a request's outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Event {
+    Stored,
+    Wait,
+    WaitTimeout,
+    TooManyWaiters,
+    HandOver,
+    Refresh,
+    HotRefresh,
+    RefreshSkipped,
+    TokensCharged,
+    TokensSaved,
+}
+
+impl Outcome {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Hit(tier) => tier.into(),
+            Self::Stale(staleness) => staleness.into(),
+            Self::Miss(miss) => miss.into(),
+            Self::Bypass(bypass) => bypass.into(),
+            Self::Refused(refusal) => refusal.into(),
+            Self::Fallback => Event::WaitTimeout.into(),
+            Self::Collapsed | Self::Admitted => "none",
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! A route's `cache`.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::condition::Condition;
+use super::error::{Fault, Place};
+use super::source::{Question, Share, Source};
+use super::values::{HeaderName, Percent, Several, Span, Text, from_word};
+use crate::json::Pointer;
+
+/// These describe one exchange, or are set anew on each hit.
+const NEVER_REPLAYED: [&str; 11] = [
+    "age",
+    "cache-status",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "keep-alive",
+    "ratelimit",
+    "ratelimit-policy",
+    "set-cookie",
+    "transfer-encoding",
+    "upgrade",
+];
+
+#[derive(Debug, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Cache {
+    /// How long an answer is fresh, at most.
+    pub ttl: Span,
+    pub share: Share,
+    /// All must hold for the request's body. Default: always.
+    when: Option<Several<Condition>>,
+    /// Shortens each answer's `ttl` by up to this much. Default: 20%.
+    jitter: Option<Percent>,
+    /// How long a stale answer is served while it is refreshed. Default: 0s.
+    #[serde(default)]
+    pub stale_while_revalidate: Span,
+    /// How long a stale answer stands in for a 5xx, a 429 or a timeout. Default: 0s.
+    #[serde(default)]
+    pub stale_if_error: Span,
+    /// The `ttl` of an answer that used no documents. Default: 10s.
+    empty_ttl: Option<Span>,
+    /// Further request headers that change the answer.
+    #[serde(default)]
+    pub headers: Vec<HeaderName>,
+    /// Further response headers that a hit replays.
+    #[serde(default)]
+    pub replay_headers: Vec<HeaderName>,
+    /// These join the key, so changing one starts afresh.
+    #[serde(default)]
+    pub versions: BTreeMap<String, Text>,
+    /// Parts of the body that do not change the answer.
+    #[serde(default)]
+    pub ignore: Vec<Pointer>,
+    /// What does not matter in the question. Default: [whitespace].
+    normalize: Option<Vec<Normalize>>,
+    /// How long a request waits for another's backend call. Default: 60s.
+    wait: Option<Span>,
+    #[serde(default)]
+    pub on_wait_timeout: OnWaitTimeout,
+    /// The Envoy cluster for refreshes in the background. `ragweir up` provides ragweir_refresh.
+    pub refresh_cluster: Option<Text>,
+    pub hot: Option<Hot>,
+    pub time_sensitive: Option<TimeSensitive>,
+    pub conversation: Option<Conversation>,
+    pub similar: Option<Similar>,
+}
+
+/// Also serves the answers to similar questions. The bridge needs `--embeddings`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Similar {
+    /// The share of similar hits that may name other documents than the backend would have.
+    pub max_mismatch: Percent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Normalize {
+    Whitespace,
+    Case,
+    Width,
+}
+
+from_word!(Normalize);
+
+/// What a request gets when it has waited for `wait`. Default: forward.
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum OnWaitTimeout {
+    #[default]
+    Forward,
+    Reject,
+    Fallback(Fallback),
+}
+
+#[derive(Debug, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Fallback {
+    /// Default: 200.
+    pub status: Option<u16>,
+    pub body: String,
+    /// Default: application/json if the body is JSON, else text/plain.
+    pub content_type: Option<Text>,
+}
+
+/// Refreshes a key before it goes stale, while one worker sees this many requests for it.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Hot {
+    pub hits: NonZeroU32,
+    pub within: Span,
+}
+
+/// A question with one of these phrases gets this `ttl`, and is never served stale.
+#[derive(Debug, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct TimeSensitive {
+    pub phrases: Vec<Text>,
+    /// 0s does not cache it at all.
+    pub ttl: Span,
+}
+
+/// Caches within a session that the backend only reads.
+#[derive(Debug, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Conversation {
+    pub id: Source,
+    /// How many earlier questions join the key. Default: 3.
+    window: Option<u32>,
+}
+
+impl Conversation {
+    pub fn window(&self) -> u32 {
+        self.window.unwrap_or(3)
+    }
+}
+
+impl Cache {
+    pub fn when(&self) -> &[Condition] {
+        self.when.as_deref().unwrap_or_default()
+    }
+
+    pub fn jitter(&self) -> f64 {
+        self.jitter.map_or(0.2, |jitter| jitter.0)
+    }
+
+    pub fn empty_ttl(&self) -> Duration {
+        self.empty_ttl.map_or(Duration::from_secs(10), |ttl| ttl.0)
+    }
+
+    pub fn normalize(&self) -> &[Normalize] {
+        self.normalize
+            .as_deref()
+            .unwrap_or(&[Normalize::Whitespace])
+    }
+
+    pub fn wait(&self) -> Duration {
+        self.wait.map_or(Duration::from_secs(60), |wait| wait.0)
+    }
+
+    pub(super) fn validate(&self, question: Option<&Question>, at: &Place) -> Result<(), Fault> {
+        let fix = "give it a duration, or leave `cache` out";
+        at.field("ttl")
+            .require(!self.ttl.0.is_zero(), "nothing would be cached", fix)?;
+        let on_body = self.when().iter().all(|c| matches!(c, Condition::At(..)));
+        at.field("when")
+            .require(on_body, "a request has no events", "write { at: POINTER }")?;
+
+        for (index, name) in self.replay_headers.iter().enumerate() {
+            let allowed = !name.starts_with(':') && !NEVER_REPLAYED.contains(&&**name);
+            let at = at.field("replay_headers").item(index);
+            at.require(allowed, "this header cannot be replayed", "remove it")?;
+        }
+        for (index, ignored) in self.ignore.iter().enumerate() {
+            let hides = matches!(question, Some(Question::Body(q)) if ignored.contains(q));
+            let problem = "this ignores the question, so every question would get one answer";
+            at.field("ignore")
+                .item(index)
+                .require(!hides, problem, "remove it")?;
+        }
+
+        let reads_question = [
+            (
+                "normalize",
+                self.normalize.as_ref().is_some_and(|n| !n.is_empty()),
+            ),
+            ("time_sensitive", self.time_sensitive.is_some()),
+            ("conversation", self.conversation.is_some()),
+            ("similar", self.similar.is_some()),
+        ];
+        for (option, used) in reads_question {
+            let fix = "add it to the route, like `question: /question`";
+            at.field(option)
+                .require(!used || question.is_some(), "needs `question`", fix)?;
+        }
+
+        if let OnWaitTimeout::Fallback(fallback) = &self.on_wait_timeout {
+            let at = at.field("on_wait_timeout").field("fallback");
+            let status = (200..600).contains(&fallback.status.unwrap_or(200));
+            at.field("status")
+                .require(status, "not a final status", "write 200 to 599")?;
+            let mut kind = fallback.content_type.iter().flat_map(|kind| kind.chars());
+            let one_line = !kind.any(char::is_control);
+            at.field("content_type")
+                .require(one_line, "not a header value", "write one line")?;
+        }
+        if let Some(hot) = &self.hot {
+            let fix = "add `refresh_cluster: ragweir_refresh`";
+            let problem = "refreshing with no request at hand needs a cluster to call";
+            at.field("hot")
+                .require(self.refresh_cluster.is_some(), problem, fix)?;
+            let at = at.field("hot").field("within");
+            at.require(
+                !hot.within.0.is_zero(),
+                "no key would be hot",
+                "write a time like 1m",
+            )?;
+        }
+        if let Some(sensitive) = &self.time_sensitive {
+            let at = at.field("time_sensitive").field("phrases");
+            at.require(
+                !sensitive.phrases.is_empty(),
+                "empty",
+                "list some, like [today]",
+            )?;
+        }
+        if let Some(conversation) = &self.conversation {
+            let at = at.field("conversation").field("window");
+            at.require(conversation.window() <= 64, "too large", "write 64 or less")?;
+        }
+        if let Some(similar) = &self.similar {
+            let at = at.field("similar").field("max_mismatch");
+            at.require(
+                similar.max_mismatch.0 > 0.0,
+                "no evidence can show that",
+                "write 0.1% or more",
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Everything here that decides which answer a request gets, for the key. The text must not
+    /// change for a policy that an earlier release accepted.
+    pub(super) fn fingerprint(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        lines.extend(
+            self.share
+                .sources()
+                .iter()
+                .map(|source| format!("share {source}")),
+        );
+        lines.extend(
+            self.headers
+                .iter()
+                .map(|name| format!("headers {}", name.0)),
+        );
+        lines.extend(
+            self.replay_headers
+                .iter()
+                .map(|name| format!("replay {}", name.0)),
+        );
+        lines.extend(
+            self.ignore
+                .iter()
+                .map(|pointer| format!("ignore {pointer}")),
+        );
+        lines.extend(
+            self.versions
+                .iter()
+                .map(|(name, v)| format!("version {} {name} {}", name.len(), v.0)),
+        );
+        lines.extend(
+            self.normalize()
+                .iter()
+                .map(|step| format!("normalize {}", *step as u8)),
+        );
+        lines.extend(
+            self.conversation
+                .iter()
+                .map(|c| format!("conversation {} {}", c.window(), c.id)),
+        );
+        lines
+    }
+}

@@ -1,0 +1,168 @@
+//! Which requests a route takes.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode;
+use serde::Deserialize;
+
+use super::error::{Wrong, wrong};
+use super::values::{Method, Several, Text};
+
+#[derive(Clone, Debug, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(with = "Written")
+)]
+#[serde(try_from = "Written")]
+pub struct Matcher {
+    pub target: Target,
+    /// Empty for any.
+    pub methods: Vec<Method>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    Path(Vec<Segment>),
+    Prefix(Vec<u8>),
+    EnvoyRoute(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Segment {
+    Literal(Vec<u8>),
+    Param(String),
+}
+
+/// One of `path`, `prefix` and `envoy_route`.
+#[derive(Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "MatchFields")
+)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    /// The whole path. A {NAME} segment matches any one segment.
+    path: Option<Text>,
+    prefix: Option<Text>,
+    /// The name of the route that Envoy chose.
+    envoy_route: Option<Text>,
+    /// Default: any.
+    methods: Option<Several<Method>>,
+}
+
+impl TryFrom<Written> for Matcher {
+    type Error = Wrong;
+
+    fn try_from(written: Written) -> Result<Self, Wrong> {
+        let target = match (written.path, written.prefix, written.envoy_route) {
+            (Some(path), None, None) => Target::Path(segments(&written_path(&path)?)?),
+            (None, Some(prefix), None) if prefix.contains(['{', '}']) => {
+                return Err(wrong("a prefix has no {NAME} segments", "use `path`"));
+            }
+            (None, Some(prefix), None) => Target::Prefix(written_path(&prefix)?),
+            (None, None, Some(name)) => Target::EnvoyRoute(name.0),
+            _ => {
+                let fix = "give exactly one of path, prefix and envoy_route";
+                return Err(wrong("not one way to match", fix));
+            }
+        };
+        let methods = written.methods.map(|methods| methods.to_vec());
+        if methods.as_ref().is_some_and(Vec::is_empty) {
+            return Err(wrong(
+                "no method would match",
+                "list one, or leave `methods` out",
+            ));
+        }
+        Ok(Self {
+            target,
+            methods: methods.unwrap_or_default(),
+        })
+    }
+}
+
+fn written_path(text: &str) -> Result<Vec<u8>, Wrong> {
+    if !text.starts_with('/') || text.contains(['?', '#', '*']) {
+        let fix = "start it with /, leave out any query, and use `prefix` or {NAME} in place of *";
+        return Err(wrong("not a path", fix));
+    }
+    Ok(resolved(text.trim_end().as_bytes()).into_owned())
+}
+
+fn segments(path: &[u8]) -> Result<Vec<Segment>, Wrong> {
+    let mut segments = Vec::new();
+    for part in path.split(|&byte| byte == b'/') {
+        let name = part
+            .strip_prefix(b"{")
+            .and_then(|rest| rest.strip_suffix(b"}"));
+        let inner = name.unwrap_or(part);
+        let segment = match name {
+            Some(name) => Segment::Param(String::from_utf8_lossy(name).into_owned()),
+            None => Segment::Literal(part.to_vec()),
+        };
+        let unusable = name.is_some() && (inner.is_empty() || segments.contains(&segment));
+        if unusable || inner.contains(&b'{') || inner.contains(&b'}') {
+            let fix = "give each parameter a whole segment and its own name, like /kb/{kb}/ask";
+            return Err(wrong("the braces do not make a parameter", fix));
+        }
+        segments.push(segment);
+    }
+    Ok(segments)
+}
+
+/// The path as a backend is likely to read it: decoded, with dots and repeated slashes resolved.
+/// Otherwise a respelled path would slip past the route's limits.
+pub fn resolved(path: &[u8]) -> Cow<'_, [u8]> {
+    let decoded: Cow<'_, [u8]> = percent_decode(path).into();
+    if !decoded
+        .windows(2)
+        .any(|pair| pair == b"//" || pair == b"/.")
+    {
+        return decoded;
+    }
+    let mut kept = Vec::new();
+    let mut ends_in_slash = false;
+    for segment in decoded.split(|&byte| byte == b'/') {
+        ends_in_slash = matches!(segment, b"" | b"." | b"..");
+        if segment == b".." {
+            kept.pop();
+        } else if !ends_in_slash {
+            kept.push(segment);
+        }
+    }
+    kept.extend(ends_in_slash.then_some(&b""[..]));
+    kept.into_iter()
+        .flat_map(|segment| [b"/", segment])
+        .flatten()
+        .copied()
+        .collect()
+}
+
+impl Target {
+    /// `path` is resolved. `envoy_route` is asked only if it matters.
+    pub fn matches(&self, path: &[u8], envoy_route: impl FnOnce(&str) -> bool) -> bool {
+        match self {
+            Self::Prefix(prefix) => path.starts_with(prefix),
+            Self::EnvoyRoute(name) => envoy_route(name),
+            Self::Path(segments) => {
+                let mut parts = path.split(|&byte| byte == b'/');
+                let fits = |segment: &Segment| match (segment, parts.next()) {
+                    (Segment::Literal(literal), Some(part)) => literal == part,
+                    (Segment::Param(_), Some(part)) => !part.is_empty(),
+                    (_, None) => false,
+                };
+                segments.iter().all(fits) && parts.next().is_none()
+            }
+        }
+    }
+
+    /// Which of the path's segments the parameter is.
+    pub fn param(&self, name: &str) -> Option<usize> {
+        let Self::Path(segments) = self else {
+            return None;
+        };
+        let is_it = |segment: &Segment| matches!(segment, Segment::Param(other) if other == name);
+        segments.iter().position(is_it)
+    }
+}

@@ -1,0 +1,236 @@
+//! The policy: YAML in, validated types out.
+
+mod answer;
+mod cache;
+mod condition;
+mod document;
+mod error;
+mod limits;
+mod matcher;
+mod route;
+mod source;
+mod values;
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ragweir_protocol::LARGEST_ANSWER;
+use serde::Deserialize;
+
+use self::answer::Presets;
+pub(crate) use self::answer::{Check, Choices, Listed, VersionSource};
+pub(crate) use self::cache::{Cache, Fallback, Normalize, OnWaitTimeout};
+pub(crate) use self::condition::{Condition, End};
+use self::document::Document;
+pub use self::error::PolicyError;
+use self::error::{Fault, Place};
+pub(crate) use self::limits::{Limit, Quota, Unit};
+use self::limits::{WrittenLimit, WrittenOverrides};
+pub(crate) use self::matcher::resolved;
+pub(crate) use self::route::{Mode, OutageMode, Route};
+use self::route::{Surroundings, WrittenRoute};
+pub(crate) use self::source::{Question, Source};
+pub(crate) use self::values::HeaderName;
+use self::values::{Name, Size, Span, Text};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+/// A ragweir policy.
+#[derive(Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "Policy")
+)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    /// Where the tenant's name comes from. An auth filter that runs first must vouch for it.
+    tenant: Option<Source>,
+    /// Headers that identify a caller. Default: authorization, x-api-key, api-key, cookie.
+    credential_headers: Option<Vec<HeaderName>>,
+    #[serde(default)]
+    bridge: WrittenBridge,
+    /// Larger requests skip the cache and are still limited. Default: 512KiB.
+    max_body: Option<Size>,
+    /// Larger answers pass and are not stored. Default: 1MiB.
+    max_answer: Option<Size>,
+    /// For each worker; 0 turns it off. Default: 32MiB.
+    local_cache: Option<Size>,
+    /// Default: true. Set false where Envoy's `allow_on_headers_stop_iteration` cannot be set, and
+    /// put Envoy's buffer filter after this one.
+    hold_headers: Option<bool>,
+    /// Gives Envoy's access log each request's tenant, outcome and tokens. Default: false.
+    #[serde(default)]
+    access_log: bool,
+    /// Token buckets, for each tenant. Routes that name the same limit share its bucket.
+    #[serde(default)]
+    limits: BTreeMap<Name, WrittenLimit>,
+    /// Where a request's plan comes from. A missing or unknown plan gets `limits`.
+    plan: Option<Source>,
+    #[serde(default)]
+    plans: WrittenOverrides,
+    /// Amounts for single tenants, which win over their plan's.
+    #[serde(default)]
+    tenants: WrittenOverrides,
+    /// The first match wins. Other requests pass untouched.
+    routes: Vec<WrittenRoute>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "Bridge")
+)]
+#[serde(deny_unknown_fields)]
+struct WrittenBridge {
+    /// The Envoy cluster that leads to the bridge. Default: ragweir_bridge.
+    cluster: Option<Text>,
+    /// Default: 250ms.
+    timeout: Option<Span>,
+}
+
+/// A validated policy.
+#[derive(Debug)]
+pub struct Policy {
+    bridge_cluster: String,
+    pub(crate) bridge_timeout: Duration,
+    max_body: usize,
+    pub(crate) max_answer: usize,
+    pub(crate) local_cache: u64,
+    hold_headers: bool,
+    pub(crate) access_log: bool,
+    pub(crate) routes: Vec<Rc<Route>>,
+}
+
+impl Policy {
+    /// Reads YAML, or the same as JSON.
+    pub fn parse(text: &str) -> Result<Self, PolicyError> {
+        let document = Document::parse(text)?;
+        let policy = document.read().and_then(Written::validate);
+        policy.map_err(|fault| document.locate(fault))
+    }
+
+    /// A JSON Schema of the policy, for editors.
+    #[cfg(feature = "schema")]
+    pub fn schema() -> String {
+        format!("{:#}\n", schemars::schema_for!(Written).as_value())
+    }
+
+    pub fn bridge_cluster(&self) -> &str {
+        &self.bridge_cluster
+    }
+
+    pub fn refresh_clusters(&self) -> Vec<&str> {
+        let caches = self.routes.iter().filter_map(|route| route.cache.as_ref());
+        let mut names: Vec<_> = caches
+            .filter_map(|c| c.refresh_cluster.as_deref())
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    pub fn route_names(&self) -> Vec<&str> {
+        self.routes.iter().map(|route| &*route.name).collect()
+    }
+
+    pub fn max_body(&self) -> usize {
+        self.max_body
+    }
+
+    pub fn hold_headers(&self) -> bool {
+        self.hold_headers
+    }
+
+    pub fn uses_claims(&self) -> bool {
+        let mut sources = self.routes.iter().flat_map(|route| route.sources());
+        sources.any(|source| matches!(source, Source::Claim(_)))
+    }
+}
+
+impl Written {
+    fn validate(self) -> Result<Policy, Fault> {
+        let top = Place::default();
+        let size = |field, written: Option<Size>, default, least, most: u64| {
+            let bytes = written.map_or(default, |size| size.0);
+            let fix = format!("write {least} byte or more, and at most {}MiB", most / MIB);
+            top.field(field)
+                .require((least..=most).contains(&bytes), "out of range", &fix)?;
+            Ok::<_, Fault>(bytes)
+        };
+        // Wasm has 4 GiB in all, and parsing a body takes a multiple of its size.
+        let max_body = size("max_body", self.max_body, 512 * KIB, 1, 64 * MIB)?;
+        let max_answer = size("max_answer", self.max_answer, MIB, 1, LARGEST_ANSWER as u64)?;
+        let local_cache = size("local_cache", self.local_cache, 32 * MIB, 0, 1024 * MIB)?;
+
+        let bridge_timeout = self
+            .bridge
+            .timeout
+            .map_or(Duration::from_millis(250), |t| t.0);
+        let sensible =
+            (Duration::from_millis(1)..=Duration::from_secs(20)).contains(&bridge_timeout);
+        top.field("bridge").field("timeout").require(
+            sensible,
+            "out of range",
+            "write 1ms to 20s",
+        )?;
+
+        let fix = "say where it comes from, like `plan: { claim: plan }`";
+        let has_plan = self.plan.is_some();
+        top.field("plans").require(
+            has_plan || self.plans.is_empty(),
+            "no request has a plan",
+            fix,
+        )?;
+        let fix = "add `plans`, or remove this";
+        top.field("plan").require(
+            !has_plan || !self.plans.is_empty(),
+            "there are no plans",
+            fix,
+        )?;
+        let limits = limits::validate(self.limits, &self.plans, &self.tenants)?;
+
+        let usual = ["authorization", "x-api-key", "api-key", "cookie"];
+        let usual = || usual.map(|name| HeaderName(name.to_owned())).to_vec();
+        let mut credential_headers = self.credential_headers.unwrap_or_else(usual);
+        credential_headers.sort();
+        credential_headers.dedup();
+        let around = Surroundings {
+            tenant: self.tenant.as_ref(),
+            plan: self.plan.as_ref(),
+            credential_headers: &credential_headers,
+            limits: &Vec::from_iter(limits.into_iter().map(Rc::new)),
+            presets: &Presets::load()?,
+            has_local_cache: local_cache > 0,
+        };
+
+        let fix = "add one, like { name: ask, match: { path: /v1/ask }, limits: [rpm] }";
+        top.field("routes")
+            .require(!self.routes.is_empty(), "there are no routes", fix)?;
+        let mut routes: Vec<Rc<Route>> = Vec::new();
+        for (index, route) in self.routes.into_iter().enumerate() {
+            let route = route.validate(index, &around)?;
+            let unique = routes.iter().all(|other| other.name != route.name);
+            let at = top.field("routes").item(index).field("name");
+            at.require(unique, "another route has this name", "rename one")?;
+            routes.push(Rc::new(route));
+        }
+
+        Ok(Policy {
+            bridge_cluster: self
+                .bridge
+                .cluster
+                .map_or("ragweir_bridge".into(), |name| name.0),
+            bridge_timeout,
+            max_body: max_body as usize,
+            max_answer: max_answer as usize,
+            local_cache,
+            hold_headers: self.hold_headers.unwrap_or(true),
+            access_log: self.access_log,
+            routes,
+        })
+    }
+}

@@ -1,0 +1,289 @@
+//! A route, as written and as validated.
+
+use std::num::NonZeroU32;
+use std::rc::Rc;
+
+use ragweir_protocol::{Digest, Hasher, is_tenant_name};
+use serde::Deserialize;
+
+use super::answer::{Api, Presets, Reading, WrittenAnswer};
+use super::cache::Cache;
+use super::error::{Fault, Place, wrong};
+use super::limits::{self, Limit, Unit};
+use super::matcher::Matcher;
+use super::source::{Question, Source};
+use super::values::{HeaderName, LARGEST_COUNT, Name, Several, Span, Text, from_word};
+
+const DEFAULT_RESERVE: u64 = 1000;
+const MOST_LIMITS: usize = 16;
+
+#[derive(Deserialize)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename = "Route")
+)]
+#[serde(deny_unknown_fields)]
+pub struct WrittenRoute {
+    name: Name,
+    #[serde(rename = "match")]
+    matcher: Matcher,
+    /// Replaces the policy's `tenant`.
+    tenant: Option<Source>,
+    /// A preset for `answer`. Default: json.
+    #[serde(default)]
+    api: Api,
+    /// Default: enforce. shadow counts what would happen and changes no reply.
+    #[serde(default)]
+    mode: Mode,
+    question: Option<Question>,
+    /// The knowledge base, for purges. An array names several.
+    namespace: Option<Source>,
+    /// Names from the policy's `limits`.
+    limits: Option<Several<Text>>,
+    /// LLM tokens to reserve for output when the request names no maximum. Default: 1000.
+    reserve_tokens: Option<u64>,
+    #[serde(default)]
+    answer: WrittenAnswer,
+    #[serde(default)]
+    outage: Outage,
+    /// Leave it out to only limit.
+    cache: Option<Cache>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Shadow,
+}
+
+from_word!(Mode);
+
+/// What happens while Redis or the bridge is out of reach.
+#[derive(Debug, Default, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Outage {
+    /// Default: local, which limits from each worker's share. allow forwards; deny answers 503.
+    pub mode: OutageMode,
+    /// The most backend calls that a worker has open for this route. Default: no cap.
+    pub max_in_flight: Option<NonZeroU32>,
+    /// How long the local cache is still served, though purges go unheard. Default: 0s.
+    pub serve_without_purges: Span,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum OutageMode {
+    #[default]
+    Local,
+    Allow,
+    Deny,
+}
+
+from_word!(OutageMode);
+
+#[derive(Debug)]
+pub struct Route {
+    pub index: usize,
+    pub name: Name,
+    pub matcher: Matcher,
+    pub mode: Mode,
+    pub tenant: Source,
+    /// Only if one of the route's limits has plans.
+    pub plan: Option<Source>,
+    pub credential_headers: Vec<HeaderName>,
+    pub question: Option<Question>,
+    pub namespace: Option<Source>,
+    pub limits: Vec<Rc<Limit>>,
+    pub reserve_tokens: u64,
+    pub reading: Reading,
+    pub outage: Outage,
+    pub cache: Option<Cache>,
+    /// Of all that decides which answer a request gets. A change starts the route's cache afresh.
+    pub digest: Digest,
+}
+
+/// What the policy as a whole gives each route.
+pub struct Surroundings<'a> {
+    pub tenant: Option<&'a Source>,
+    pub plan: Option<&'a Source>,
+    pub credential_headers: &'a [HeaderName],
+    pub limits: &'a [Rc<Limit>],
+    pub presets: &'a Presets,
+    pub has_local_cache: bool,
+}
+
+impl WrittenRoute {
+    pub fn validate(mut self, index: usize, around: &Surroundings<'_>) -> Result<Route, Fault> {
+        let at = Place::default().field("routes").item(index);
+        let tenant_at = match self.tenant {
+            Some(_) => at.field("tenant"),
+            None => Place::default().field("tenant"),
+        };
+        let Some(tenant) = self.tenant.take().or(around.tenant.cloned()) else {
+            let fix = "add it at the top, like `tenant: { header: x-tenant-id }`";
+            return Err(wrong("`tenant` is missing", fix).at(at));
+        };
+        let nameable = !matches!(&tenant, Source::Value(name) if !is_tenant_name(name));
+        let fix = "use at most 256 bytes of text, other than *";
+        tenant_at.require(nameable, "not a tenant's name", fix)?;
+
+        let limits = self.named_limits(around.limits, &at.field("limits"))?;
+        let preset = around.presets.get(self.api);
+        let reading = self.answer.validate(&preset, &at.field("answer"))?;
+        let reserve_tokens = self
+            .reserve_tokens
+            .or(preset.reserve_tokens)
+            .unwrap_or(DEFAULT_RESERVE);
+        let fix = format!("write at most {LARGEST_COUNT}");
+        at.field("reserve_tokens")
+            .require(reserve_tokens <= LARGEST_COUNT, "too large", &fix)?;
+
+        if let Some(cache) = &mut self.cache {
+            cache.validate(self.question.as_ref(), &at.field("cache"))?;
+            at.field("cache").field("similar").require(
+                cache.similar.is_none() || reading.documents.is_some(),
+                "similar questions are judged by their documents, and this route reads none",
+                "add `answer: { documents: /sources/*/id }`, or an `api` that names documents",
+            )?;
+            cache.headers.extend(preset.headers);
+            cache.headers.sort();
+            cache.headers.dedup();
+        }
+        let has_answers = around.has_local_cache && self.cache.is_some();
+        at.field("outage").field("serve_without_purges").require(
+            has_answers || self.outage.serve_without_purges.0.is_zero(),
+            "there is no local cache to serve",
+            "remove it, or give the route a `cache` and the policy a `local_cache`",
+        )?;
+
+        let planned = limits.iter().any(|limit| limit.has_plans());
+        let mut route = Route {
+            index,
+            name: self.name,
+            matcher: self.matcher,
+            mode: self.mode,
+            tenant,
+            plan: around.plan.filter(|_| planned).cloned(),
+            credential_headers: around.credential_headers.to_vec(),
+            question: self.question,
+            namespace: self.namespace,
+            limits,
+            reserve_tokens,
+            reading,
+            outage: self.outage,
+            cache: self.cache,
+            digest: Digest::default(),
+        };
+        route.check_params(&at)?;
+        route.digest = route.fingerprint();
+        Ok(route)
+    }
+
+    fn named_limits(&self, all: &[Rc<Limit>], at: &Place) -> Result<Vec<Rc<Limit>>, Fault> {
+        let names = self.limits.as_deref().unwrap_or_default();
+        let fix = format!("name at most {MOST_LIMITS}");
+        at.clone()
+            .require(names.len() <= MOST_LIMITS, "too many", &fix)?;
+        let mut limits: Vec<Rc<Limit>> = Vec::new();
+        for (index, name) in names.iter().enumerate() {
+            let found = limits::position(all.iter().map(|limit| &**limit), name, at.item(index))?;
+            let new = limits.iter().all(|limit| *limit.name != **name);
+            at.item(index).require(new, "named twice", "remove one")?;
+            limits.extend(all.get(found).cloned());
+        }
+        Ok(limits)
+    }
+}
+
+impl Route {
+    /// Every source that a request on this route is asked for.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        let cache = self.cache.iter().flat_map(|cache| {
+            let conversation = cache.conversation.iter().map(|c| &c.id);
+            cache
+                .share
+                .sources()
+                .iter()
+                .chain(conversation)
+                .chain(&self.namespace)
+        });
+        let per = self.limits.iter().filter_map(|limit| limit.per.as_ref());
+        [&self.tenant]
+            .into_iter()
+            .chain(&self.plan)
+            .chain(per)
+            .chain(cache)
+    }
+
+    pub fn limits_by(&self, unit: Unit) -> bool {
+        self.limits.iter().any(|limit| limit.unit == unit)
+    }
+
+    /// Whether the filter reads this route's answers.
+    pub fn is_inspected(&self) -> bool {
+        self.cache.is_some()
+            || self.limits_by(Unit::LlmTokens)
+            || !self.reading.llm_tokens.is_empty()
+    }
+
+    pub fn needs_body(&self) -> bool {
+        self.is_inspected()
+            || self
+                .sources()
+                .any(|source| matches!(source, Source::Body(_)))
+    }
+
+    /// Such a route only keeps its requests from later ones.
+    pub fn is_exempt(&self) -> bool {
+        self.cache.is_none() && self.limits.is_empty()
+    }
+
+    fn check_params(&self, at: &Place) -> Result<(), Fault> {
+        // A limit may be shared with routes that have the parameter; here its requests share a bucket.
+        let optional = |source: &Source| {
+            let mut per = self.limits.iter().filter_map(|limit| limit.per.as_ref());
+            per.any(|other| std::ptr::eq(other, source))
+        };
+        for source in self
+            .sources()
+            .filter(|source| !optional(source) && !self.is_exempt())
+        {
+            if let Source::Param(name) = source {
+                let name = name.escape_debug();
+                at.field("match").require(
+                    self.matcher.target.param(&name.to_string()).is_some(),
+                    &format!("`param: {name}` is used, but this has no {{{name}}} segment"),
+                    &format!("match on a path like \"/kb/{{{name}}}/ask\", or use another source"),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn fingerprint(&self) -> Digest {
+        let mut lines = self.reading.fingerprint.clone();
+        lines.extend(self.cache.iter().flat_map(Cache::fingerprint));
+        lines.push(format!("tenant {}", self.tenant));
+        lines.extend(
+            self.question
+                .iter()
+                .map(|question| format!("question {question}")),
+        );
+        lines.extend(
+            self.namespace
+                .iter()
+                .map(|source| format!("namespace {source}")),
+        );
+        // The order of a list in the policy changes no answer.
+        lines.sort();
+        lines.dedup();
+        Hasher::new("route")
+            .field(&*self.name)
+            .fields(lines)
+            .finish()
+    }
+}

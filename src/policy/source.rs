@@ -1,0 +1,126 @@
+use std::fmt;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::values::{HeaderName, Several, Text, read_as};
+use crate::json::Pointer;
+
+/// Where a value comes from.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Header(HeaderName),
+    Cookie(Text),
+    /// A claim that Envoy's jwt_authn has verified. A leading / makes it a path to a nested one.
+    Claim(Text),
+    /// A namespace and a key in the request's dynamic metadata, or else its route's metadata.
+    Metadata([Text; 2]),
+    Query(Text),
+    /// A {NAME} segment of the route's path.
+    Param(Text),
+    Body(Pointer),
+    /// Always this text.
+    Value(Text),
+    /// A digest of the credential headers and the verified claims.
+    Caller,
+    /// The address that Envoy trusts; IPv6 by /64.
+    ClientIp,
+}
+
+/// This spelling joins the key, so it must not change.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header(name) => write!(f, "header {}", name.0),
+            Self::Cookie(name) => write!(f, "cookie {}", name.0),
+            Self::Claim(name) => write!(f, "claim {}", name.0),
+            Self::Metadata([namespace, key]) => write!(f, "metadata {} {}", namespace.0, key.0),
+            Self::Query(name) => write!(f, "query {}", name.0),
+            Self::Param(name) => write!(f, "param {}", name.0),
+            Self::Body(pointer) => write!(f, "body {pointer}"),
+            Self::Value(text) => write!(f, "value {}", text.0),
+            Self::Caller => f.write_str("caller"),
+            Self::ClientIp => f.write_str("client_ip"),
+        }
+    }
+}
+
+/// Who may see whose answers: anyone in the tenant, or requests whose sources have equal values.
+#[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(rename_all = "snake_case")
+)]
+pub enum Share {
+    Tenant,
+    #[cfg_attr(feature = "schema", schemars(untagged))]
+    Equal(Several<Source>),
+}
+
+impl Share {
+    pub fn sources(&self) -> &[Source] {
+        match self {
+            Self::Tenant => &[],
+            Self::Equal(sources) => sources,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Share {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let unclear = || {
+            let fix = "write caller, tenant, or sources such as [{ claim: groups }]";
+            serde::de::Error::custom(super::error::wrong("does not say who shares", fix))
+        };
+        match Value::deserialize(from)? {
+            Value::String(word) => match word.trim().to_lowercase().as_str() {
+                "tenant" => Ok(Self::Tenant),
+                word => read_as::<_, D::Error>(word.into())
+                    .map(Self::Equal)
+                    .map_err(|_| unclear()),
+            },
+            Value::Array(sources) if sources.is_empty() => Err(unclear()),
+            sources @ (Value::Array(_) | Value::Object(_)) => read_as(sources).map(Self::Equal),
+            _ => Err(unclear()),
+        }
+    }
+}
+
+/// Where the question is: a pointer into the body, or a query parameter.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(untagged))]
+pub enum Question {
+    Body(Pointer),
+    Query { query: Text },
+}
+
+impl<'de> Deserialize<'de> for Question {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        enum Named {
+            Body(Pointer),
+            Query(Text),
+        }
+        match Value::deserialize(from)? {
+            named @ Value::Object(_) => Ok(match read_as(named)? {
+                Named::Body(pointer) => Self::Body(pointer),
+                Named::Query(query) => Self::Query { query },
+            }),
+            pointer => read_as(pointer).map(Self::Body),
+        }
+    }
+}
+
+/// This spelling joins the key, so it must not change.
+impl fmt::Display for Question {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Body(pointer) => write!(f, "body {pointer}"),
+            Self::Query { query } => write!(f, "query {}", query.0),
+        }
+    }
+}

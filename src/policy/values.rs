@@ -1,0 +1,249 @@
+//! The single values of a policy: durations, sizes, rates, names. Each is checked as it is read.
+
+use std::ops::Deref;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::error::{Wrong, choose, wrong};
+use crate::json::Pointer;
+
+const LONGEST_DURATION: Duration = Duration::from_secs(366 * 86_400);
+
+/// Counts stay exact in the doubles that Redis's Lua has for numbers.
+pub const LARGEST_COUNT: u64 = 1_000_000_000_000;
+
+/// Reads a type from its text, and gives the schema the same shape.
+macro_rules! from_text {
+    ($name:ty, $schema:tt, $parse:expr) => {
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                $crate::policy::values::read_text(from, $parse)
+            }
+        }
+
+        #[cfg(feature = "schema")]
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    };
+}
+
+/// Reads an enum from its name in any letter case.
+macro_rules! from_word {
+    ($name:ty) => {
+        $crate::policy::values::from_text!(
+            $name,
+            { "enum": <$name as strum::VariantNames>::VARIANTS },
+            $crate::policy::values::word::<$name>
+        );
+    };
+}
+
+pub(crate) use {from_text, from_word};
+
+pub fn read_text<'de, D: Deserializer<'de>, T>(
+    from: D,
+    parse: fn(&str) -> Result<T, Wrong>,
+) -> Result<T, D::Error> {
+    let parsed = match Value::deserialize(from)? {
+        Value::String(text) => parse(&text),
+        // 1.10 would read back as 1.1.
+        Value::Number(number) if number.is_f64() => parse(&number.to_string()).and_then(|_| {
+            Err(wrong(
+                "YAML reads this as a number, and may respell it",
+                "put it in quotes",
+            ))
+        }),
+        value @ (Value::Number(_) | Value::Bool(_)) => parse(&value.to_string()),
+        Value::Null => parse(""),
+        _ => Err(wrong(
+            "a single value belongs here",
+            "remove the brackets, or put the text in quotes",
+        )),
+    };
+    parsed.map_err(D::Error::custom)
+}
+
+pub fn word<T: FromStr + strum::VariantNames>(text: &str) -> Result<T, Wrong> {
+    let fix = || choose(text, T::VARIANTS.iter().copied());
+    let parsed = text.trim().to_lowercase().parse();
+    parsed.map_err(|_| wrong("not a known choice", fix()))
+}
+
+/// Reads a value that has several shapes, once its shape is known.
+pub fn read_as<T: DeserializeOwned, E: Error>(value: Value) -> Result<T, E> {
+    T::deserialize(value).map_err(E::custom)
+}
+
+/// A list, or its only item.
+#[derive(Clone, Debug)]
+#[cfg_attr(
+    feature = "schema",
+    derive(schemars::JsonSchema),
+    schemars(inline, untagged)
+)]
+pub enum Several<T> {
+    List(Vec<T>),
+    One(T),
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Several<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        match Value::deserialize(from)? {
+            list @ Value::Array(_) => read_as(list).map(Self::List),
+            item => read_as(item).map(Self::One),
+        }
+    }
+}
+
+impl<T> Deref for Several<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        match self {
+            Self::List(items) => items,
+            Self::One(item) => std::slice::from_ref(item),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Span(pub Duration);
+
+from_text!(Span, { "type": ["string", "integer"], "examples": ["250ms", "30s", "5m", "1h", "7d"] }, |text| {
+    let fix = "write a number and a unit, like 250ms, 30s, 5m, 1h or 7d";
+    if text.trim_end().ends_with('M') {
+        return Err(wrong("M could be minutes or months", "write m for minutes, or d for days"));
+    }
+    match humantime::parse_duration(text.to_lowercase().trim()) {
+        Ok(duration) if duration > LONGEST_DURATION => Err(wrong("too long", "write 366d or less")),
+        Ok(duration) if duration.subsec_nanos() % 1_000_000 != 0 => Err(wrong("finer than a millisecond", fix)),
+        Ok(duration) => Ok(Span(duration)),
+        Err(_) => Err(wrong("not a duration", fix)),
+    }
+});
+
+#[derive(Clone, Copy, Debug)]
+pub struct Size(pub u64);
+
+from_text!(Size, { "type": ["string", "integer"], "examples": ["512KiB", "4MiB"] }, |text| {
+    let size = text.trim().parse::<bytesize::ByteSize>();
+    size.map(|size| Size(size.as_u64()))
+        .map_err(|_| wrong("not a size", "write a number and a unit, like 512KiB or 4MiB"))
+});
+
+/// A fraction, written with `%`.
+#[derive(Clone, Copy, Debug)]
+pub struct Percent(pub f64);
+
+from_text!(Percent, { "type": ["string", "integer"], "examples": ["1%", "20%"] }, |text| {
+    let number = text.trim().strip_suffix('%').or(Some(text).filter(|text| *text == "0"));
+    let number = number.and_then(|number| number.trim().parse::<f64>().ok());
+    let percent = number.filter(|number| (0.0..100.0).contains(number));
+    percent
+        .map(|percent| Percent(percent / 100.0))
+        .ok_or_else(|| wrong("not a percentage below 100", "write it with its sign, like 10%"))
+});
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rate {
+    pub count: u64,
+    pub seconds: u64,
+}
+
+from_text!(Rate, { "type": "string", "examples": ["10/s", "600/min", "1000/h", "40/day"] }, |text| {
+    let not_a_rate = || wrong("not a rate", "write a whole number per s, min, h or day, like 600/min");
+    let (count, unit) = text.split_once('/').ok_or_else(not_a_rate)?;
+    let count = count.trim().replace('_', "").parse().map_err(|_| not_a_rate())?;
+    let seconds = match unit.trim().to_lowercase().as_str() {
+        "s" | "sec" | "second" => 1,
+        "m" | "min" | "minute" => 60,
+        "h" | "hr" | "hour" => 3600,
+        "d" | "day" => 86_400,
+        _ => return Err(not_a_rate()),
+    };
+    if !(1..=LARGEST_COUNT).contains(&count) {
+        return Err(wrong("the count is out of range", format!("write 1 to {LARGEST_COUNT}")));
+    }
+    Ok(Rate { count, seconds })
+});
+
+macro_rules! text_type {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub struct $name(pub String);
+
+        impl Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+    };
+}
+
+text_type!(
+    /// Any text but none.
+    Text
+);
+
+from_text!(Text, { "type": ["string", "integer"], "minLength": 1 }, |text| {
+    let filled = (!text.trim().is_empty()).then(|| Text(text.to_owned()));
+    filled.ok_or_else(|| wrong("empty", "give it a value"))
+});
+
+text_type!(
+    /// Of a route or a limit. It is safe in a header, a JSON string and a metric's name.
+    Name
+);
+
+from_text!(Name, { "type": "string", "pattern": "^[A-Za-z0-9_-]{1,64}$" }, |text| {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    let valid = (1..=64).contains(&text.len()) && text.bytes().all(allowed);
+    let name = valid.then(|| Name(text.to_owned()));
+    name.ok_or_else(|| wrong("not a usable name", "use 1 to 64 letters, digits, - and _"))
+});
+
+text_type!(
+    /// In lower case, as Envoy hands headers over.
+    HeaderName
+);
+
+from_text!(HeaderName, { "type": "string", "minLength": 1 }, |text| {
+    let name = text.trim().to_ascii_lowercase();
+    if name == "host" {
+        return Ok(HeaderName(":authority".to_owned()));
+    }
+    let valid = is_token(name.strip_prefix(':').unwrap_or(&name));
+    let name = valid.then_some(HeaderName(name));
+    name.ok_or_else(|| wrong("not a header name", "write only the name, like x-tenant-id"))
+});
+
+text_type!(Method);
+
+from_text!(Method, { "type": "string", "examples": ["GET", "POST"] }, |text| {
+    let method = is_token(text.trim()).then(|| Method(text.trim().to_ascii_uppercase()));
+    method.ok_or_else(|| wrong("not an HTTP method", "write a list like [GET, POST]"))
+});
+
+fn is_token(text: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    !text.is_empty() && text.bytes().all(allowed)
+}
+
+from_text!(Pointer, { "type": "string", "pattern": "^/", "examples": ["/question", "/sources/*/id"] }, |text| {
+    let fix = "write each step after a slash, like /messages/-1/content, with ~1 for / and ~0 for ~";
+    Pointer::parse(text).ok_or_else(|| wrong("not a JSON Pointer", fix))
+});

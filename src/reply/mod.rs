@@ -1,0 +1,179 @@
+//! Every header and error body that the filter writes.
+
+mod limits;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ragweir_protocol::{Answer, LONGEST_TENANT, millis};
+
+pub use self::limits::{Standing, write as write_limits};
+use crate::headers::{Headers, ValueWriter};
+use crate::json::Tree;
+use crate::outcome::{Outcome, Refusal, Staleness};
+use crate::policy::{Fallback, Source};
+
+/// Anthropic's client ignores a longer wait and retries at once, so it is told not to.
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
+/// Spreads out a crowd even when its wait is very short.
+const LEAST_JITTER: Duration = Duration::from_millis(100);
+
+/// A response that the filter makes itself.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: Headers,
+    pub body: Bytes,
+}
+
+/// An answer that a request did not fetch, and how it came by it.
+pub struct Replayed<'a> {
+    pub answer: &'a Answer,
+    pub outcome: Outcome,
+    pub age: Duration,
+    pub fresh_for: Duration,
+    /// What the backend said, when a stale answer stands in for that.
+    pub backend_status: u16,
+}
+
+impl Reply {
+    pub fn replaying(replayed: &Replayed<'_>) -> Self {
+        let mut headers = Headers::with_room();
+        for header in &replayed.answer.headers {
+            headers.push(&header.name, &header.value);
+        }
+        headers.write("age", |out| _ = out.number(replayed.age.as_secs()));
+        headers.write("cache-status", |out| replayed.write_status(out));
+        Self {
+            status: 200,
+            headers,
+            body: replayed.answer.body.clone(),
+        }
+    }
+
+    pub fn fallback(fallback: &Fallback) -> Self {
+        let usual = match Tree::parse(fallback.body.as_bytes()) {
+            Ok(_) => "application/json",
+            Err(_) => "text/plain; charset=utf-8",
+        };
+        Self {
+            status: fallback.status.unwrap_or(200),
+            headers: Headers::from_iter([
+                (
+                    "content-type",
+                    fallback.content_type.as_deref().unwrap_or(usual),
+                ),
+                ("cache-control", "no-store"),
+                ("cache-status", "ragweir; detail=fallback"),
+            ]),
+            body: Bytes::copy_from_slice(fallback.body.as_bytes()),
+        }
+    }
+
+    pub fn without_tenant(refusal: Refusal, source: &Source) -> Self {
+        if refusal == Refusal::TenantRequired {
+            let message = format!("The request names no tenant (expected in: {source}).");
+            return Self::error(401, "authentication_error", refusal, &message);
+        }
+        let message = format!(
+            "The tenant ({source}) must be given once, as at most {LONGEST_TENANT} bytes of UTF-8 \
+             with no control characters, and cannot be *."
+        );
+        Self::error(400, "invalid_request_error", refusal, &message)
+    }
+
+    /// `chance` is random, from 0 to 1. Clients add no jitter of their own.
+    pub fn over_limit(limit: &str, wait: Duration, chance: f64) -> Self {
+        let message = format!("Rate limit \"{limit}\" exceeded.");
+        let reply = Self::error(
+            429,
+            "rate_limit_error",
+            Refusal::RateLimitExceeded,
+            &message,
+        );
+        reply.retry_after(wait, chance)
+    }
+
+    pub fn unavailable(refusal: Refusal, chance: f64) -> Self {
+        let message = match refusal {
+            Refusal::MaxInFlight => {
+                "The gateway cannot reach its store, and has too many calls open."
+            }
+            Refusal::WaitTimeout => "The same request is still being answered.",
+            Refusal::BackendFailing => "The backend has just failed this request twice.",
+            _ => "The gateway cannot reach its store.",
+        };
+        Self::error(503, "server_error", refusal, message)
+            .retry_after(Duration::from_secs(1), chance)
+    }
+
+    fn error(status: u16, kind: &str, code: Refusal, message: &str) -> Self {
+        let (message, code) = (serde_json::Value::from(message), <&str>::from(code));
+        Self {
+            status,
+            headers: Headers::from_iter([
+                ("content-type", "application/json"),
+                ("cache-control", "no-store"),
+            ]),
+            body: format!(r#"{{"error":{{"message":{message},"type":"{kind}","code":"{code}"}}}}"#)
+                .into(),
+        }
+    }
+
+    fn retry_after(mut self, wait: Duration, chance: f64) -> Self {
+        let room = LONGEST_RETRY
+            .saturating_sub(wait)
+            .min((wait / 4).max(LEAST_JITTER));
+        let ms = millis(wait)
+            .saturating_add(1 + (millis(room).saturating_sub(1) as f64 * chance) as u64);
+        self.headers
+            .write("retry-after", |out| _ = out.number(ms.div_ceil(1000)));
+        self.headers
+            .write("retry-after-ms", |out| _ = out.number(ms));
+        if ms > millis(LONGEST_RETRY) {
+            self.headers.push("x-should-retry", "false");
+        }
+        self
+    }
+}
+
+impl Replayed<'_> {
+    fn write_status(&self, out: &mut ValueWriter<'_>) {
+        match self.outcome {
+            Outcome::Hit(tier) => {
+                let ttl = self.fresh_for.saturating_sub(self.age).as_secs();
+                out.text("ragweir; hit; ttl=")
+                    .number(ttl)
+                    .text("; detail=")
+                    .text(<&str>::from(tier))
+            }
+            Outcome::Stale(Staleness::WhileRevalidate) => {
+                let past = millis(self.age.saturating_sub(self.fresh_for)).div_ceil(1000);
+                out.text("ragweir; hit; ttl=-").number(past.max(1))
+            }
+            Outcome::Stale(Staleness::IfError) => out
+                .text("ragweir; fwd=stale; fwd-status=")
+                .number(self.backend_status.into()),
+            _ => out.text("ragweir; fwd=uri-miss; collapsed"),
+        };
+    }
+}
+
+/// Our member goes after those of the caches behind us.
+pub fn write_forwarded_status(outcome: Outcome, response: &Headers, headers: &mut Headers) {
+    let [member, detail] = match outcome {
+        Outcome::Miss(_) => ["ragweir; fwd=uri-miss", ""],
+        Outcome::Bypass(why) => ["ragweir; fwd=bypass; detail=", why.into()],
+        _ => return,
+    };
+    headers.write("cache-status", |out| {
+        for earlier in response
+            .all("cache-status")
+            .filter(|earlier| !earlier.is_empty())
+        {
+            out.text(earlier).text(", ");
+        }
+        out.text(member).text(detail);
+    });
+}

@@ -1,0 +1,267 @@
+//! A backend call: reserve its tokens and slots, watch its answer, settle.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use ragweir_protocol::Ask;
+
+use super::Worker;
+use super::effect::{Callout, CalloutId, Effect};
+use super::fill::Fill;
+use super::limits::{Closing, Refused};
+use super::request::{Request, RequestId, State};
+use crate::answer::{Finish, Room, Watcher};
+use crate::headers::Headers;
+use crate::outcome::{Bypass, Event, Outcome, Refusal, Staleness, Unstored};
+use crate::policy::OutageMode;
+use crate::reply::Reply;
+
+/// A refresh has no client whose patience could end it.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Call {
+    pub outcome: Outcome,
+    /// Taken once it is clear what becomes of the answer.
+    fill: Option<Fill>,
+    counted: bool,
+}
+
+impl Worker {
+    pub(super) fn call_backend(
+        &mut self,
+        mut request: Box<Request>,
+        outcome: Outcome,
+        fill: Option<Fill>,
+    ) {
+        let ticket = request.ticket.clone();
+        let call = Call {
+            outcome,
+            fill,
+            counted: false,
+        };
+        request.tab.reserve(&ticket, ticket.forecast.total());
+        if !request.tab.is_due() {
+            return self.reserved(request, call, Ok(()));
+        }
+        request.state = State::Reserving(call);
+        let take = self.limits.take(&ticket, &mut request.tab, self.now);
+        self.ask_for(request, Ask::Take(take));
+    }
+
+    pub(super) fn reserved(
+        &mut self,
+        mut request: Box<Request>,
+        mut call: Call,
+        paid: Result<(), Refused>,
+    ) {
+        let route = request.ticket.route.clone();
+        let open_calls = self.open_calls.get(route.index).copied().unwrap_or(0);
+        let is_refresh = matches!(request.id, RequestId::Refresh(_));
+        let refusal = match route.outage.max_in_flight {
+            _ if !request.outage && !self.link.is_down() => None,
+            _ if route.outage.mode == OutageMode::Deny || is_refresh => Some(Refusal::Outage),
+            Some(most) if open_calls >= most.get() => Some(Refusal::MaxInFlight),
+            _ => None,
+        };
+        if refusal.is_some() || paid.is_err() || request.orphaned {
+            return self.call_off(request, call, refusal, paid);
+        }
+        if request.outage
+            && call.outcome != Outcome::Admitted
+            && call.fill.as_ref().is_some_and(|fill| fill.born.is_none())
+        {
+            call.outcome = Outcome::Bypass(Bypass::Outage);
+        }
+        if let Some(open) = self.open_calls.get_mut(route.index) {
+            *open += 1;
+        }
+        match request.id {
+            RequestId::Refresh(id) => self.send_refresh(id, &request),
+            id => self.decide(id, None),
+        }
+        request.state = State::Calling(call);
+        // A shadow's response may be here already.
+        self.carry_on(request);
+    }
+
+    /// The call is not made after all.
+    fn call_off(
+        &mut self,
+        mut request: Box<Request>,
+        call: Call,
+        refusal: Option<Refusal>,
+        paid: Result<(), Refused>,
+    ) {
+        let ticket = request.ticket.clone();
+        let stale = call
+            .fill
+            .as_ref()
+            .and_then(|fill| fill.stale.as_ref())
+            .filter(|held| held.is_servable(self.now));
+        let stale =
+            stale.and_then(|held| self.marks.vouch_for(held, &ticket.tenant, request.started));
+        match (request.id, stale, refusal, paid) {
+            (RequestId::Refresh(_), ..) => {
+                self.refreshes = self.refreshes.saturating_sub(1);
+                self.counters.event(&ticket.route, Event::RefreshSkipped);
+                self.close_tab(&mut request, Closing::Refused);
+            }
+            _ if request.orphaned => self.close_tab(&mut request, Closing::Used(Some(0))),
+            // It would only have refreshed the answer for others.
+            (_, Some(stale), ..) => {
+                self.close_tab(&mut request, Closing::Used(Some(0)));
+                self.serve(request, &stale, Outcome::Stale(Staleness::WhileRevalidate));
+            }
+            (_, None, None, Err(refused)) => self.refuse_over_limit(request, &refused),
+            (_, None, refusal, _) => self.refuse(request, refusal.unwrap_or(Refusal::Outage)),
+        }
+        if let Some(fill) = call.fill {
+            self.fill_declined(fill);
+        }
+    }
+
+    fn send_refresh(&mut self, id: u64, request: &Request) {
+        let cluster = request
+            .ticket
+            .cache()
+            .and_then(|cache| cache.refresh_cluster.as_deref());
+        if let (Some(cluster), Some(replay)) = (cluster, &request.ticket.replay) {
+            self.effects.push(Effect::Call(Callout {
+                id: CalloutId::Refresh(id),
+                cluster: cluster.to_owned(),
+                headers: replay.headers.clone(),
+                body: replay.body.clone(),
+                timeout: REFRESH_TIMEOUT,
+            }));
+        }
+    }
+
+    pub(super) fn refresh_answered(&mut self, id: RequestId, headers: &Headers, body: &Bytes) {
+        let Some(mut request) = self.requests.remove(&id) else {
+            return;
+        };
+        self.refreshes = self.refreshes.saturating_sub(1);
+        self.watch(&mut request, headers, false);
+        if let Some(watcher) = &mut request.watcher {
+            _ = watcher.feed(body, true);
+        }
+        self.carry_on(request);
+    }
+
+    pub(super) fn watch(&mut self, request: &mut Request, headers: &Headers, ended: bool) {
+        let room = request.ticket.keyed().map(|_| Room {
+            max_answer: self.policy.max_answer,
+            budget: &self.answer_budget,
+        });
+        let mut watcher = Box::new(Watcher::new(&request.ticket.route, headers, room));
+        if ended {
+            watcher.end(Finish::Complete);
+        }
+        request.watcher = Some(watcher);
+    }
+
+    /// The stale answer that replaces a failed response, if there is one.
+    pub(super) fn stand_in(&mut self, request: &mut Request) -> Option<Reply> {
+        let (State::Calling(call), Some(watcher), RequestId::Client(_)) =
+            (&mut request.state, &mut request.watcher, request.id)
+        else {
+            return None;
+        };
+        let failed = watcher.flaw() == Some(Unstored::BackendError);
+        let stale = call
+            .fill
+            .as_ref()?
+            .stale
+            .as_ref()
+            .filter(|held| failed && held.stands_in_for_errors(self.now))?;
+        let stale = self
+            .marks
+            .vouch_for(stale, &request.ticket.tenant, request.started)?;
+        watcher.end(Finish::Complete);
+        call.counted = true;
+        let outcome = Outcome::Stale(Staleness::IfError);
+        Some(self.replay(
+            request.id,
+            &request.ticket,
+            &request.tab,
+            &stale,
+            outcome,
+            watcher.status(),
+        ))
+    }
+
+    /// The stream ended before its response did.
+    pub(super) fn cut_off(
+        &mut self,
+        mut request: Box<Request>,
+        finish: Finish,
+        reached_backend: bool,
+    ) {
+        let route = &request.ticket.route;
+        let watcher = request
+            .watcher
+            .get_or_insert_with(|| Box::new(Watcher::of_silence(route, reached_backend)));
+        // A backend that was never asked has not failed.
+        watcher.end(if reached_backend {
+            finish
+        } else {
+            Finish::ClientLeft
+        });
+        self.carry_on(request);
+    }
+
+    /// Acts on whatever the response has shown so far, and parks the request unless it is over.
+    pub(super) fn carry_on(&mut self, mut request: Box<Request>) {
+        let Request {
+            id,
+            ticket,
+            state: State::Calling(call),
+            watcher: Some(watcher),
+            ..
+        } = &mut *request
+        else {
+            return self.park(request);
+        };
+        let (id, ticket) = (*id, ticket.clone());
+        if !std::mem::replace(&mut call.counted, true) {
+            self.count(id, &ticket.route, call.outcome);
+        }
+        // Waiters are let go as soon as it is clear that they will get nothing from this call.
+        if let Some(why) = watcher.flaw()
+            && let Some(fill) = call.fill.take()
+        {
+            self.fill_spoiled(fill, &ticket, why, watcher.status());
+        }
+        if !watcher.is_over() {
+            return self.park(request);
+        }
+        let used = watcher.tokens(ticket.forecast);
+        let tokens = if ticket.route.is_inspected() {
+            used.unwrap_or(ticket.forecast.total())
+        } else {
+            0
+        };
+        let ending = call
+            .fill
+            .take()
+            .map(|fill| (fill, watcher.take_whole(&ticket.sessions)));
+        self.close_tab(&mut request, Closing::Used(used));
+        self.note_tokens(id, &ticket, Event::TokensCharged, tokens);
+        if let Some(open) = self.open_calls.get_mut(ticket.route.index) {
+            *open = open.saturating_sub(1);
+        }
+        match ending {
+            Some((fill, Ok(whole))) => self.fill_completed(fill, ticket, whole, tokens),
+            Some((fill, Err(why))) => self.fill_spoiled(fill, &ticket, why, 200),
+            None => {}
+        }
+    }
+
+    pub(super) fn renew_slots(&mut self) {
+        for request in self.requests.values() {
+            if let Some(renewal) = request.tab.renewal(&request.ticket) {
+                self.link.tell(Ask::Renew(renewal));
+            }
+        }
+    }
+}

@@ -1,0 +1,387 @@
+//! Filling a key: who makes the backend call, and what becomes of its answer and its waiters.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ragweir_protocol::{
+    Answer, Ask, Compare, Digest, Ending, Kept, Lifetimes, Origin, Position, Said, Store, millis,
+};
+
+use super::Worker;
+use super::flight::{FAILURES_IN_A_ROW, Flight, FlightId, Stage};
+use super::held::Held;
+use super::limits::Tab;
+use super::marks::Vouch;
+use super::request::{Request, RequestId};
+use super::ticket::{Caching, Ticket};
+use crate::answer::Whole;
+use crate::outcome::{Event, Miss, Outcome, Tier, Unstored};
+use crate::policy::Cache;
+use crate::time::Time;
+
+/// Background refreshes at once, in one worker.
+const MOST_REFRESHES: usize = 16;
+
+/// A backend call whose answer is wanted for the cache.
+pub struct Fill {
+    key: Digest,
+    /// The log's position before the call began. `None` in an outage, when nothing is stored.
+    pub born: Option<Position>,
+    began: Time,
+    pub stale: Option<Held>,
+    /// `None` for a call that nobody waits for.
+    flight: Option<FlightId>,
+    /// What the bridge needs to learn from the answer to a question that it compared.
+    comparison: Bytes,
+}
+
+impl Fill {
+    pub fn new(key: Digest, born: Option<Position>, began: Time, stale: Option<Held>) -> Self {
+        Self {
+            key,
+            born,
+            began,
+            stale,
+            flight: None,
+            comparison: Bytes::new(),
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn won_lease(&mut self, mut flight: Box<Flight>, born: Position) {
+        let servable = flight
+            .held
+            .as_ref()
+            .is_some_and(|held| held.is_servable(self.now));
+        let is_hot = !flight.ahead.is_zero();
+        if flight.ticket.replay.is_some() && (servable || (is_hot && flight.waiters.is_empty())) {
+            return self.refresh_in_background(flight, born, is_hot);
+        }
+        let first = flight
+            .waiters
+            .first()
+            .and_then(|(_, id)| self.requests.get(id));
+        match first
+            .filter(|_| flight.held.is_none())
+            .and_then(|request| comparison(request))
+        {
+            Some(compare) => {
+                self.ask_in_flight(flight, Stage::Comparing { born }, Ask::Compare(compare))
+            }
+            None => {
+                flight.ahead = Duration::ZERO;
+                self.appoint(flight, Some(born), Bytes::new());
+            }
+        }
+    }
+
+    fn refresh_in_background(&mut self, mut flight: Box<Flight>, born: Position, is_hot: bool) {
+        let ticket = flight.ticket.clone();
+        self.hand_out_held(&mut flight);
+        flight.ahead = Duration::ZERO;
+        if self.refreshes >= MOST_REFRESHES {
+            self.counters.event(&ticket.route, Event::RefreshSkipped);
+            self.release(&flight, Ending::Left);
+            return self.look_again(flight);
+        }
+        self.refreshes += 1;
+        self.next_refresh += 1;
+        self.counters.event(
+            &ticket.route,
+            if is_hot {
+                Event::HotRefresh
+            } else {
+                Event::Refresh
+            },
+        );
+        let tab = Tab::new(&ticket, self.token());
+        let request = Request::new(RequestId::Refresh(self.next_refresh), ticket, tab, self.now);
+        self.peek(&mut flight);
+        self.begin_fill(flight, request, Some(born), Bytes::new());
+    }
+
+    pub(super) fn compared(
+        &mut self,
+        mut flight: Box<Flight>,
+        born: Position,
+        said: Option<Said>,
+        sent: Time,
+    ) {
+        let Some(Said::Compared(compared)) = said else {
+            return self.appoint(flight, Some(born), Bytes::new());
+        };
+        let Some((found, cache)) = compared.found.zip(flight.ticket.cache()) else {
+            return self.appoint(flight, Some(born), Bytes::copy_from_slice(&compared.ticket));
+        };
+        let held = Held::found(found, cache, Vouch::of_read(compared.read, sent), self.now);
+        self.hand_out(&mut flight, &held, Outcome::Hit(Tier::Similar));
+        if flight.waiters.is_empty() {
+            self.release(&flight, Ending::Left);
+        }
+        self.look_again(flight);
+    }
+
+    /// Makes the first waiter the filler. The others get the stale answer meanwhile, if they may.
+    fn appoint(&mut self, mut flight: Box<Flight>, born: Option<Position>, comparison: Bytes) {
+        let Some((_, mut filler)) = self.next_waiter(&mut flight) else {
+            if born.is_some() {
+                self.release(&flight, Ending::Left);
+            }
+            return self.close_flight(&flight);
+        };
+        filler.outage |= born.is_none();
+        if self.hand_out_held(&mut flight) && born.is_some() {
+            self.peek(&mut flight);
+        }
+        self.begin_fill(flight, filler, born, comparison);
+    }
+
+    fn begin_fill(
+        &mut self,
+        mut flight: Box<Flight>,
+        filler: Box<Request>,
+        born: Option<Position>,
+        comparison: Bytes,
+    ) {
+        let fill = Fill {
+            flight: Some(flight.id),
+            comparison,
+            ..Fill::new(flight.key, born, self.now, flight.held.clone())
+        };
+        let miss = if fill.stale.is_some() {
+            Miss::Expired
+        } else {
+            Miss::Absent
+        };
+        flight.stage = Stage::Filling {
+            born,
+            began: self.now,
+        };
+        self.flights.insert(flight.id, flight);
+        self.call_backend(filler, Outcome::Miss(miss), Some(fill));
+    }
+
+    /// The bridge is out of reach. Waiters get what the local cache may still give, or share one call.
+    pub(super) fn strand(&mut self, mut flight: Box<Flight>) {
+        let waiting = std::iter::from_fn(|| self.next_waiter(&mut flight)).collect::<Vec<_>>();
+        for (_, mut request) in waiting {
+            request.outage = true;
+            match self.local_hit(&request, &flight.key) {
+                Some(hit) => self.serve(request, &hit, Outcome::Hit(Tier::Local)),
+                None => self.seat(&mut flight, request),
+            }
+        }
+        if flight.local_failures >= FAILURES_IN_A_ROW {
+            return self.give_up(flight, None);
+        }
+        self.appoint(flight, None, Bytes::new());
+    }
+
+    fn flight_of(&mut self, fill: &Fill) -> Option<Box<Flight>> {
+        let mut flight = self.flights.remove(&fill.flight?)?;
+        (flight.stage, flight.waited_until) = (Stage::Looking, self.now);
+        Some(flight)
+    }
+
+    /// The filler was refused, or left before it called. The next waiter tries, by way of the link,
+    /// so that a long line of refusals does not nest.
+    pub(super) fn fill_declined(&mut self, fill: Fill) {
+        let Some(flight) = self.flight_of(&fill) else {
+            return;
+        };
+        self.hand_over(flight, &fill, false);
+    }
+
+    fn hand_over(&mut self, mut flight: Box<Flight>, fill: &Fill, failed: bool) {
+        flight.local_failures = if failed {
+            flight.local_failures + 1
+        } else {
+            flight.local_failures
+        };
+        if flight.waiters.is_empty() {
+            if fill.born.is_some() {
+                self.release(&flight, if failed { Ending::Failed } else { Ending::Left });
+            }
+            return self.close_flight(&flight);
+        }
+        self.counters.event(&flight.ticket.route, Event::HandOver);
+        if fill.born.is_some() {
+            return self.look(flight, failed);
+        }
+        self.link.fail(super::Purpose::Flight(flight.id));
+        self.flights.insert(flight.id, flight);
+    }
+
+    pub(super) fn fill_spoiled(&mut self, fill: Fill, ticket: &Ticket, why: Unstored, status: u16) {
+        self.counters.unstored(&ticket.route, why);
+        let failed = matches!(
+            why,
+            Unstored::BackendError | Unstored::ErrorInside | Unstored::CutShort
+        );
+        if !failed && why != Unstored::ClientLeft {
+            self.hot.forget(&fill.key);
+        }
+        let Some(mut flight) = self.flight_of(&fill) else {
+            return;
+        };
+        // A hot refresh with an expired credential says nothing against the answer that is still fresh.
+        let still_fresh = fill
+            .stale
+            .as_ref()
+            .is_some_and(|held| held.is_fresh(self.now));
+        if failed || why == Unstored::ClientLeft || (still_fresh && status != 200) {
+            return self.hand_over(flight, &fill, failed);
+        }
+        if why == Unstored::Denied {
+            flight.held = None;
+            self.local.remove(&fill.key);
+        }
+        if fill.born.is_some() {
+            self.release(
+                &flight,
+                if why == Unstored::Denied {
+                    Ending::Denied
+                } else {
+                    Ending::Unstorable
+                },
+            );
+        }
+        self.disperse(flight);
+    }
+
+    pub(super) fn fill_completed(
+        &mut self,
+        fill: Fill,
+        ticket: Rc<Ticket>,
+        whole: Whole,
+        llm_tokens: u64,
+    ) {
+        let Some(cache) = ticket.cache() else {
+            return;
+        };
+        let lifetimes = self.lifetimes(&ticket, cache, &whole);
+        let answer = Answer {
+            headers: whole.headers,
+            body: whole.body.into(),
+            llm_tokens,
+            fill_ms: millis(self.now.since(fill.began)),
+        };
+        let filled = Held::new(
+            answer.clone(),
+            self.now,
+            lifetimes,
+            cache,
+            Vouch::of_call(fill.began),
+        );
+        let mut flight = self
+            .flight_of(&fill)
+            .unwrap_or_else(|| self.flight_to_store(&fill, &ticket));
+        let Some(born) = fill.born else {
+            self.counters.unstored(&ticket.route, Unstored::Outage);
+            self.hand_out(&mut flight, &filled, Outcome::Collapsed);
+            return self.look_again(flight);
+        };
+        self.local.remove(&fill.key);
+        let store = Store {
+            key: Bytes::copy_from_slice(&fill.key),
+            token: fill.flight.unwrap_or(0),
+            born,
+            origin: Origin {
+                tenant: ticket.tenant.to_string(),
+                callers: ticket.callers.clone(),
+                namespaces: ticket.namespaces.clone(),
+                documents: whole.documents,
+                unlisted_documents: whole.unlisted_documents,
+                index_version: whole.index_version,
+            },
+            lifetimes,
+            answer,
+            ticket: fill.comparison,
+        };
+        let stage = Stage::Storing {
+            filled,
+            _loan: whole.loan,
+        };
+        self.ask_in_flight(flight, stage, Ask::Store(Box::new(store)));
+    }
+
+    /// A request that follows at once joins it, and so gets the new answer rather than the old one.
+    fn flight_to_store(&mut self, fill: &Fill, ticket: &Rc<Ticket>) -> Box<Flight> {
+        let other = self.boarding.get(&fill.key).copied();
+        let flight = self.open_flight(fill.key, ticket.clone());
+        if let Some(other) = other.filter(|_| !matches!(ticket.caching, Caching::Refetch(_))) {
+            self.boarding.insert(fill.key, other);
+        }
+        flight
+    }
+
+    fn lifetimes(&mut self, ticket: &Ticket, cache: &Cache, whole: &Whole) -> Lifetimes {
+        let is_sensitive = ticket.keyed().is_some_and(|keyed| keyed.time_sensitive);
+        let sensitive = cache
+            .time_sensitive
+            .as_ref()
+            .filter(|_| is_sensitive)
+            .map(|sensitive| sensitive.ttl.0);
+        let empty = whole.found_nothing.then(|| cache.empty_ttl());
+        let ttl = [sensitive, empty, whole.max_age]
+            .into_iter()
+            .flatten()
+            .fold(cache.ttl.0, Duration::min);
+        let may_go_stale = !(is_sensitive || whole.found_nothing || whole.never_stale);
+        let stale = |lifetime: Duration| if may_go_stale { millis(lifetime) } else { 0 };
+        Lifetimes {
+            fresh_ms: (millis(ttl) as f64 * (1.0 - cache.jitter() * self.random.f64())).ceil()
+                as u64,
+            while_revalidate_ms: stale(cache.stale_while_revalidate.0),
+            if_error_ms: stale(cache.stale_if_error.0),
+        }
+    }
+
+    pub(super) fn stored(
+        &mut self,
+        mut flight: Box<Flight>,
+        mut filled: Held,
+        said: Option<Said>,
+        sent: Time,
+    ) {
+        let route = flight.ticket.route.clone();
+        let verdict = match said {
+            Some(Said::Stored(stored)) => Some((stored.kept(), Vouch::of_read(stored.read, sent))),
+            _ => None,
+        };
+        match verdict {
+            Some((Kept::Yes, _)) => self.counters.event(&route, Event::Stored),
+            Some((Kept::NoRoom, _)) => self.counters.unstored(&route, Unstored::NoRoom),
+            Some((Kept::Purged, _)) => self.counters.unstored(&route, Unstored::Purged),
+            None => self.counters.unstored(&route, Unstored::Outage),
+            Some((Kept::VersionMismatch, _)) => {
+                self.counters.unstored(&route, Unstored::VersionMismatch);
+                return self.disperse(flight);
+            }
+        }
+        // Otherwise it has only its call's start to vouch for it.
+        if let Some((Kept::Yes | Kept::NoRoom, read)) = verdict {
+            filled.vouch = read;
+            self.keep(flight.key, &filled);
+        }
+        flight.local_failures = 0;
+        self.hand_out(&mut flight, &filled, Outcome::Hit(Tier::Local));
+        self.look_again(flight);
+    }
+}
+
+fn comparison(request: &Request) -> Option<Box<Compare>> {
+    let (ticket, cache) = (&request.ticket, request.ticket.cache()?);
+    let comparable = ticket.comparable.as_ref()?;
+    Some(Box::new(Compare {
+        tenant: ticket.tenant.to_string(),
+        route: ticket.route.name.to_string(),
+        partition: Bytes::copy_from_slice(&request.within_history(&comparable.partition)),
+        question: comparable.question.clone(),
+        max_mismatch: cache.similar?.max_mismatch.0,
+        ttl_ms: millis(cache.ttl.0),
+        policy: Bytes::copy_from_slice(&ticket.route.digest),
+    }))
+}

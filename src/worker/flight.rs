@@ -1,0 +1,462 @@
+//! Identical requests in one worker share a flight: one lookup, and one place in the queue for the
+//! fill lease. A flight outlives any of its requests.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ragweir_protocol::{
+    Ask, Digest, Ending, Lease, Looked, Lookup, Position, Release, Renew, Said, millis,
+};
+
+use super::held::Held;
+use super::marks::Vouch;
+use super::request::{Request, RequestId, State};
+use super::ticket::Ticket;
+use super::{Purpose, Worker};
+use crate::budget::Loan;
+use crate::outcome::{Event, Miss, Outcome, Refusal, Staleness, Tier};
+use crate::policy::OnWaitTimeout;
+use crate::reply::Reply;
+use crate::time::Time;
+
+/// In one worker. A further request is treated as if its wait had timed out.
+const MOST_WAITERS: usize = 10_000;
+
+/// After this many backend failures in a row, the waiters are not tried one by one.
+pub const FAILURES_IN_A_ROW: u32 = 2;
+
+/// Also the token of the flight's lease.
+pub type FlightId = u64;
+
+pub struct Flight {
+    pub id: FlightId,
+    pub key: Digest,
+    /// Of the request that opened it.
+    pub ticket: Rc<Ticket>,
+    pub stage: Stage,
+    /// In the order that they joined.
+    pub waiters: BTreeSet<(Time, RequestId)>,
+    /// The stored answer, as last seen. It may be stale.
+    pub held: Option<Held>,
+    /// Whoever joined before this has waited for a backend call.
+    pub waited_until: Time,
+    /// For a hot key: how long before it goes stale an answer is refreshed.
+    pub ahead: Duration,
+    /// The count of the key's failures at which to give up. 0 until the first lookup is back.
+    give_up_at: u32,
+    /// Failures that Redis could not be told of.
+    pub local_failures: u32,
+    peeking: bool,
+}
+
+pub enum Stage {
+    Looking,
+    /// Another worker has the lease.
+    Queued,
+    /// It has the lease, and asks for the answer to a similar question.
+    Comparing {
+        born: Position,
+    },
+    /// Without `born` there is an outage, and no lease.
+    Filling {
+        born: Option<Position>,
+        began: Time,
+    },
+    Storing {
+        filled: Held,
+        _loan: Loan,
+    },
+}
+
+impl Flight {
+    fn is_waiting_for_a_fill(&self) -> bool {
+        matches!(self.stage, Stage::Queued | Stage::Filling { .. })
+    }
+
+    /// In an outage nothing can vouch for a fill but its own start.
+    fn takes(&self, request: &Request) -> bool {
+        match self.stage {
+            Stage::Looking => true,
+            Stage::Filling { born, began } if born.is_none() || request.outage => {
+                Vouch::of_call(began).covers(request.started)
+            }
+            _ => !request.outage,
+        }
+    }
+
+    fn lookup(&self) -> Lookup {
+        Lookup {
+            key: Bytes::copy_from_slice(&self.key),
+            token: self.id,
+            ttl_ms: self.ticket.cache().map_or(0, |cache| millis(cache.ttl.0)),
+            ahead_ms: millis(self.ahead),
+            give_up_at: self.give_up_at,
+            ..Lookup::default()
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn open_flight(&mut self, key: Digest, ticket: Rc<Ticket>) -> Box<Flight> {
+        let id = self.token();
+        self.boarding.insert(key, id);
+        Box::new(Flight {
+            id,
+            key,
+            ticket,
+            stage: Stage::Looking,
+            waiters: BTreeSet::new(),
+            held: None,
+            waited_until: Time::LONG_AGO,
+            ahead: Duration::ZERO,
+            give_up_at: 0,
+            local_failures: 0,
+            peeking: false,
+        })
+    }
+
+    pub(super) fn close_flight(&mut self, flight: &Flight) {
+        if self.boarding.get(&flight.key) == Some(&flight.id) {
+            self.boarding.remove(&flight.key);
+        }
+    }
+
+    pub(super) fn release(&mut self, flight: &Flight, ending: Ending) {
+        self.link.tell(Ask::Release(Release {
+            key: Bytes::copy_from_slice(&flight.key),
+            token: flight.id,
+            ending: ending.into(),
+        }));
+    }
+
+    pub(super) fn ask_in_flight(&mut self, mut flight: Box<Flight>, stage: Stage, ask: Ask) {
+        flight.stage = stage;
+        self.link.ask(ask, Purpose::Flight(flight.id));
+        self.flights.insert(flight.id, flight);
+    }
+
+    pub(super) fn look(&mut self, flight: Box<Flight>, after_failure: bool) {
+        let lookup = Lookup {
+            failed: after_failure,
+            ..flight.lookup()
+        };
+        self.ask_in_flight(flight, Stage::Looking, Ask::Lookup(lookup));
+    }
+
+    pub(super) fn look_if_admitted(&mut self, flight: Box<Flight>, take: u64) {
+        let lookup = Lookup {
+            if_admitted: take,
+            ..flight.lookup()
+        };
+        self.ask_in_flight(flight, Stage::Looking, Ask::Lookup(lookup));
+    }
+
+    /// For the waiters that the last read was too old for, if there are any.
+    pub(super) fn look_again(&mut self, flight: Box<Flight>) {
+        if flight.waiters.is_empty() {
+            self.close_flight(&flight);
+        } else {
+            self.look(flight, false);
+        }
+    }
+
+    pub(super) fn join(&mut self, request: Box<Request>, key: Digest) {
+        let open = self.boarding.get(&key).filter(|id| {
+            self.flights
+                .get(id)
+                .is_some_and(|flight| flight.takes(&request))
+        });
+        let Some(mut flight) = open.and_then(|id| self.flights.remove(id)) else {
+            let mut flight = self.open_flight(key, request.ticket.clone());
+            let outage = request.outage;
+            self.seat(&mut flight, request);
+            return if outage {
+                self.strand(flight)
+            } else {
+                self.look(flight, false)
+            };
+        };
+        let servable = flight
+            .held
+            .as_ref()
+            .filter(|held| held.is_servable(self.now) && flight.is_waiting_for_a_fill());
+        match servable.map(|held| {
+            self.marks
+                .vouch_for(held, &request.ticket.tenant, request.started)
+        }) {
+            Some(Some(answer)) => {
+                self.serve(request, &answer, by_age(&answer, Tier::Redis, self.now))
+            }
+            _ if self.waiters >= MOST_WAITERS => {
+                self.counters
+                    .event(&request.ticket.route, Event::TooManyWaiters);
+                self.stop_waiting(request, &flight);
+            }
+            unvouched => {
+                self.seat(&mut flight, request);
+                if unvouched.is_some() {
+                    self.peek(&mut flight);
+                }
+            }
+        }
+        self.flights.insert(flight.id, flight);
+    }
+
+    pub(super) fn seat(&mut self, flight: &mut Flight, mut request: Box<Request>) {
+        request.state = State::Waiting {
+            flight: flight.id,
+            since: self.now,
+        };
+        flight.waiters.insert((self.now, request.id));
+        self.waiters += 1;
+        self.park(request);
+    }
+
+    pub(super) fn leave_flight(&mut self, flight: FlightId, since: Time, request: RequestId) {
+        if self
+            .flights
+            .get_mut(&flight)
+            .is_some_and(|flight| flight.waiters.remove(&(since, request)))
+        {
+            self.waiters -= 1;
+        }
+    }
+
+    /// The waiter that joined first, and when it did.
+    pub(super) fn next_waiter(&mut self, flight: &mut Flight) -> Option<(Time, Box<Request>)> {
+        let (since, id) = flight.waiters.pop_first()?;
+        self.waiters -= 1;
+        let request = self.requests.remove(&id)?;
+        let waited = since < flight.waited_until || flight.is_waiting_for_a_fill();
+        self.counters.add(
+            &request.ticket.route,
+            crate::metrics::Counted::Event(Event::Wait),
+            waited.into(),
+        );
+        Some((since, request))
+    }
+
+    /// Gives `held` to every waiter that it is vouched for. The others stay.
+    pub(super) fn hand_out(&mut self, flight: &mut Flight, held: &Held, outcome: Outcome) {
+        let mut staying = BTreeSet::new();
+        while let Some(&(since, id)) = flight.waiters.first() {
+            let started = self
+                .requests
+                .get(&id)
+                .map_or(self.now, |request| request.started);
+            let Some(answer) = self.marks.vouch_for(held, &flight.ticket.tenant, started) else {
+                staying.extend(flight.waiters.pop_first());
+                continue;
+            };
+            let collapsed = matches!(outcome, Outcome::Hit(Tier::Local | Tier::Redis))
+                && since < flight.waited_until;
+            if let Some((_, request)) = self.next_waiter(flight) {
+                self.serve(
+                    request,
+                    &answer,
+                    if collapsed {
+                        Outcome::Collapsed
+                    } else {
+                        outcome
+                    },
+                );
+            }
+        }
+        flight.waiters = staying;
+    }
+
+    /// Hands out the stored answer if it can be served. Says whether it can.
+    pub(super) fn hand_out_held(&mut self, flight: &mut Flight) -> bool {
+        let servable = flight
+            .held
+            .clone()
+            .filter(|held| held.is_servable(self.now));
+        if let Some(held) = &servable {
+            self.hand_out(flight, held, by_age(held, Tier::Redis, self.now));
+        }
+        servable.is_some()
+    }
+
+    pub(super) fn peek(&mut self, flight: &mut Flight) {
+        if !flight.waiters.is_empty() && !std::mem::replace(&mut flight.peeking, true) {
+            let lookup = Lookup {
+                token: 0,
+                ..flight.lookup()
+            };
+            self.link.ask(Ask::Lookup(lookup), Purpose::Peek(flight.id));
+        }
+    }
+
+    pub(super) fn peeked(&mut self, id: FlightId, said: Option<Said>, sent: Time) {
+        let Some(mut flight) = self.flights.remove(&id) else {
+            return;
+        };
+        flight.peeking = false;
+        if let (Some(Said::Looked(looked)), true) = (said, flight.is_waiting_for_a_fill()) {
+            self.hold(&mut flight, looked, sent);
+            if self.hand_out_held(&mut flight) {
+                self.peek(&mut flight);
+            }
+        }
+        self.flights.insert(id, flight);
+    }
+
+    pub(super) fn flight_heard(&mut self, id: FlightId, said: Option<Said>, sent: Time) {
+        let Some(mut flight) = self.flights.remove(&id) else {
+            return;
+        };
+        if matches!(flight.stage, Stage::Queued) {
+            flight.waited_until = self.now;
+        }
+        match (std::mem::replace(&mut flight.stage, Stage::Looking), said) {
+            (Stage::Storing { filled, .. }, said) => self.stored(flight, filled, said, sent),
+            (Stage::Comparing { born }, said) => self.compared(flight, born, said, sent),
+            (_, Some(Said::Looked(looked))) => self.looked(flight, looked, sent),
+            _ => self.strand(flight),
+        }
+    }
+
+    /// Keeps what a lookup found, in the flight and, if it is fresh, in the local cache.
+    fn hold(&mut self, flight: &mut Flight, looked: Looked, sent: Time) {
+        let vouch = Vouch::of_read(looked.read, sent);
+        let found = looked.found.zip(flight.ticket.cache());
+        flight.held = found.map(|(found, cache)| Held::found(found, cache, vouch, self.now));
+        match &flight.held {
+            Some(held) if held.is_fresh(self.now) => self.keep(flight.key, held),
+            _ => self.local.remove(&flight.key),
+        }
+    }
+
+    pub(super) fn keep(&mut self, key: Digest, held: &Held) {
+        self.local.insert(key, held);
+        self.hot.note(&key, held);
+    }
+
+    fn looked(&mut self, mut flight: Box<Flight>, looked: Looked, sent: Time) {
+        let (lease, read) = (looked.lease(), Vouch::of_read(looked.read, sent));
+        if flight.give_up_at == 0 && lease != Lease::NotClaimed {
+            flight.give_up_at = looked.failures.saturating_add(FAILURES_IN_A_ROW);
+        }
+        self.hold(&mut flight, looked, sent);
+        if lease == Lease::Won {
+            return self.won_lease(flight, read.position);
+        }
+        let servable = self.hand_out_held(&mut flight);
+        match lease {
+            _ if servable || flight.waiters.is_empty() => self.look_again(flight),
+            Lease::Taken => {
+                let lookup = Lookup {
+                    wait: true,
+                    ..flight.lookup()
+                };
+                self.ask_in_flight(flight, Stage::Queued, Ask::Lookup(lookup));
+            }
+            Lease::Pass => self.disperse(flight),
+            Lease::Failing => self.give_up(flight, Some(read)),
+            Lease::NotClaimed | Lease::Won => self.look_again(flight),
+        }
+    }
+
+    /// Sends every waiter to the backend, since waiting would gain them nothing.
+    pub(super) fn disperse(&mut self, mut flight: Box<Flight>) {
+        self.close_flight(&flight);
+        while let Some((_, request)) = self.next_waiter(&mut flight) {
+            let fill = self.fill_alone(flight.key, &request, flight.held.clone());
+            self.call_backend(request, Outcome::Miss(Miss::Pass), Some(fill));
+        }
+    }
+
+    /// The backend keeps failing: waiters get the stale answer or a 503. Those that `read` is too
+    /// old for look again.
+    pub(super) fn give_up(&mut self, mut flight: Box<Flight>, read: Option<Vouch>) {
+        if let Some(stale) = flight
+            .held
+            .clone()
+            .filter(|held| held.stands_in_for_errors(self.now))
+        {
+            self.hand_out(&mut flight, &stale, Outcome::Stale(Staleness::IfError));
+            if read.is_some() {
+                return self.look_again(flight);
+            }
+        }
+        self.close_flight(&flight);
+        while let Some((_, request)) = self.next_waiter(&mut flight) {
+            self.refuse(request, Refusal::BackendFailing);
+        }
+    }
+
+    pub(super) fn end_long_waits(&mut self) {
+        let now = self.now;
+        let is_overdue = |flight: &Flight| {
+            let wait = flight
+                .ticket
+                .cache()
+                .map_or(Duration::ZERO, |cache| cache.wait());
+            let contended = flight.is_waiting_for_a_fill() || flight.waited_until > Time::LONG_AGO;
+            let answer_is_near = matches!(flight.stage, Stage::Storing { .. }) || flight.peeking;
+            contended
+                && !answer_is_near
+                && flight
+                    .waiters
+                    .first()
+                    .is_some_and(|(since, _)| now >= *since + wait)
+        };
+        let overdue: Vec<_> = self
+            .flights
+            .values()
+            .filter(|flight| is_overdue(flight))
+            .map(|flight| flight.id)
+            .collect();
+        for id in overdue {
+            let Some(mut flight) = self.flights.remove(&id) else {
+                continue;
+            };
+            while is_overdue(&flight)
+                && let Some((_, request)) = self.next_waiter(&mut flight)
+            {
+                self.counters
+                    .event(&request.ticket.route, Event::WaitTimeout);
+                self.stop_waiting(request, &flight);
+            }
+            self.flights.insert(id, flight);
+        }
+    }
+
+    fn stop_waiting(&mut self, request: Box<Request>, flight: &Flight) {
+        match flight.ticket.cache().map(|cache| &cache.on_wait_timeout) {
+            Some(OnWaitTimeout::Reject) => self.refuse(request, Refusal::WaitTimeout),
+            Some(OnWaitTimeout::Fallback(fallback)) => {
+                self.turn_away(request, Outcome::Fallback, Reply::fallback(fallback))
+            }
+            Some(OnWaitTimeout::Forward) | None => {
+                let fill = self.fill_alone(flight.key, &request, flight.held.clone());
+                self.call_backend(request, Outcome::Miss(Miss::WaitTimeout), Some(fill));
+            }
+        }
+    }
+
+    pub(super) fn renew_leases(&mut self) {
+        for flight in self.flights.values() {
+            if matches!(
+                flight.stage,
+                Stage::Comparing { .. } | Stage::Filling { born: Some(_), .. }
+            ) {
+                self.link.tell(Ask::Renew(Renew {
+                    key: Bytes::copy_from_slice(&flight.key),
+                    token: flight.id,
+                    ..Renew::default()
+                }));
+            }
+        }
+    }
+}
+
+fn by_age(held: &Held, tier: Tier, now: Time) -> Outcome {
+    if held.is_fresh(now) {
+        Outcome::Hit(tier)
+    } else {
+        Outcome::Stale(Staleness::WhileRevalidate)
+    }
+}

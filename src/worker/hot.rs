@@ -1,0 +1,154 @@
+//! Keys that are asked for often, and are refreshed before they go stale.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ragweir_protocol::{Digest, HotKey};
+
+use super::Worker;
+use super::held::Held;
+use super::tally::Tally;
+use super::ticket::Ticket;
+use crate::collections::{Cache, Seed};
+use crate::time::Time;
+
+const MOST_COUNTED: usize = 16_384;
+const MOST_HOT: usize = 1024;
+const MOST_REPORTED: usize = 100;
+
+/// For a tick, a lookup and a store, beside the backend's own time.
+const MARGIN: Duration = Duration::from_millis(300);
+
+/// After a refresh that failed or was left to another worker.
+const RETRY: Duration = Duration::from_millis(250);
+
+pub struct HotKeys {
+    counts: Cache<Digest, Tally>,
+    hot: BTreeMap<Digest, Hot>,
+}
+
+struct Hot {
+    /// Of the latest request, whose credentials are the least likely to have expired.
+    ticket: Rc<Ticket>,
+    tally: Tally,
+    /// `None` until an answer has been seen.
+    due: Option<Time>,
+    lead: Duration,
+    retry: Duration,
+}
+
+impl Hot {
+    /// `None` once the key has cooled.
+    fn hits(&self, now: Time) -> Option<u64> {
+        let rule = self.ticket.cache()?.hot?;
+        Some(self.tally.count(now, rule.within.0)).filter(|&hits| hits >= rule.hits.get().into())
+    }
+}
+
+impl HotKeys {
+    pub fn new(seed: Seed) -> Self {
+        Self {
+            counts: seed.cache(MOST_COUNTED),
+            hot: BTreeMap::new(),
+        }
+    }
+
+    pub fn count(&mut self, key: Digest, ticket: &Rc<Ticket>, now: Time) {
+        let Some(rule) = ticket.cache().and_then(|cache| cache.hot) else {
+            return;
+        };
+        if let Some(hot) = self.hot.get_mut(&key) {
+            hot.tally.add(now, rule.within.0);
+            hot.ticket = ticket.clone();
+            return;
+        }
+        let mut tally = self.counts.get(&key).copied().unwrap_or_default();
+        tally.add(now, rule.within.0);
+        self.counts.insert(key, tally);
+        if tally.count(now, rule.within.0) >= rule.hits.get().into() && self.hot.len() < MOST_HOT {
+            let ticket = ticket.clone();
+            self.hot.insert(
+                key,
+                Hot {
+                    ticket,
+                    tally,
+                    due: None,
+                    lead: Duration::ZERO,
+                    retry: RETRY,
+                },
+            );
+        }
+    }
+
+    /// Learns when the key's answer goes stale.
+    pub fn note(&mut self, key: &Digest, held: &Held) {
+        let Some(hot) = self.hot.get_mut(key) else {
+            return;
+        };
+        let fresh_for = held.stale_at.since(held.stored);
+        let fill = Duration::from_millis(held.answer.fill_ms).min(fresh_for);
+        hot.lead = (fill * 2 + MARGIN)
+            .max(fresh_for / 10)
+            .min(fresh_for * 3 / 4);
+        let due = held.stale_at - hot.lead;
+        if hot.due.is_none_or(|earlier| due > earlier) {
+            (hot.due, hot.retry) = (Some(due), RETRY);
+        }
+    }
+
+    /// The backend has refused the request, so it is not sent again unless it gets hot anew.
+    pub fn forget(&mut self, key: &Digest) {
+        self.hot.remove(key);
+        self.counts.remove(key);
+    }
+
+    pub fn clear(&mut self) {
+        self.hot.clear();
+    }
+
+    pub fn hottest(&self, now: Time) -> Vec<HotKey> {
+        let row = |(key, hot): (&Digest, &Hot)| {
+            Some(HotKey {
+                hits: hot.hits(now)?,
+                tenant: hot.ticket.tenant.to_string(),
+                route: hot.ticket.route.name.to_string(),
+                key: Bytes::copy_from_slice(key),
+            })
+        };
+        let mut rows: Vec<_> = self.hot.iter().filter_map(row).collect();
+        rows.sort_by_key(|row| std::cmp::Reverse(row.hits));
+        rows.truncate(MOST_REPORTED);
+        rows
+    }
+}
+
+impl Worker {
+    pub(super) fn refresh_hot_keys(&mut self) {
+        let (now, HotKeys { counts, hot }) = (self.now, &mut self.hot);
+        for (key, cooled) in hot.extract_if(.., |_, hot| hot.hits(now).is_none()) {
+            counts.insert(key, cooled.tally);
+        }
+        if self.link.is_down() {
+            return;
+        }
+        let mut due = Vec::new();
+        for (key, hot) in hot {
+            if hot.due.is_some_and(|due| now >= due)
+                && hot.ticket.replay.is_some()
+                && !self.boarding.contains_key(key)
+            {
+                // Doubling spares a backend that keeps failing.
+                (hot.due, hot.retry) = (Some(now + hot.retry), hot.retry.saturating_mul(2));
+                due.push((*key, hot.ticket.clone(), hot.lead));
+            }
+        }
+        for (key, ticket, lead) in due {
+            let mut flight = self.open_flight(key, ticket);
+            // The bridge's idea of the answer's age may be a tick behind.
+            flight.ahead = lead + super::TICK;
+            self.look(flight, false);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+use std::rc::Rc;
+
+use bytes::Bytes;
+use ragweir_protocol::{Bucket, Hasher};
+
+use crate::policy::{Limit, Mode, Quota};
+use crate::request::{Asked, Value};
+
+/// A bucket that a request draws on.
+pub struct Draw {
+    pub limit: Rc<Limit>,
+    /// The limit's place among the route's.
+    pub place: usize,
+    pub quota: Quota,
+    /// The bucket's id and then its tenant's name, which together name it in the worker.
+    name: Vec<u8>,
+    id_length: usize,
+}
+
+impl Draw {
+    /// One for each of the route's limits that is not unlimited for this request.
+    pub fn all(asked: &Asked<'_>, tenant: &str) -> Vec<Self> {
+        let route = asked.route;
+        let plan = route.plan.as_ref().map(|source| asked.value(source));
+        let plan = match &plan {
+            Some(Value::Text(name)) => str::from_utf8(name).ok(),
+            _ => None,
+        };
+        let draw = |(place, limit): (usize, &Rc<Limit>)| {
+            let quota = limit.quota(tenant, plan)?;
+            // Buckets in Redis are found by this id, so it must not change.
+            let mut name = Vec::with_capacity(limit.name.len() + 24 + tenant.len());
+            name.extend(limit.name.as_bytes());
+            name.push(if route.mode == Mode::Shadow {
+                b'~'
+            } else {
+                b'/'
+            });
+            if let Some(source) = &limit.per {
+                // Given twice, a value could be varied at will to get ever new buckets.
+                let value =
+                    Some(asked.value(source)).filter(|value| !matches!(value, Value::Repeated(_)));
+                name.extend(
+                    Hasher::new("per")
+                        .field(value.unwrap_or(Value::Missing).spelled())
+                        .finish_short(),
+                );
+            }
+            let id_length = name.len();
+            name.extend(if limit.all_tenants { "" } else { tenant }.as_bytes());
+            Some(Self {
+                limit: limit.clone(),
+                place,
+                quota,
+                name,
+                id_length,
+            })
+        };
+        route.limits.iter().enumerate().filter_map(draw).collect()
+    }
+
+    pub(super) fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    pub(super) fn bucket(&self) -> Bucket {
+        Bucket {
+            id: Bytes::copy_from_slice(self.name.get(..self.id_length).unwrap_or_default()),
+            all_tenants: self.limit.all_tenants,
+            burst: self.quota.burst,
+            rate: self.quota.per_second(),
+        }
+    }
+}

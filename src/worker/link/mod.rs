@@ -1,0 +1,250 @@
+//! The link to the bridge: batching, deadlines and the breaker. Every operation completes exactly
+//! once, with a reply or without, and never within the call that asked for it.
+
+mod breaker;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use ragweir_protocol::{
+    Ask, Batch, Digest, FULL_BATCH, LONGEST_HOLD, Lookup, MOST_OPERATIONS, Operation, Position,
+    Replies, Said, VERSION, millis,
+};
+
+use self::breaker::Breaker;
+use super::marks::Marks;
+use crate::time::Time;
+
+/// The bridge gives up on an embedding before this.
+const COMPARE_TIMEOUT: Duration = Duration::from_millis(1500);
+
+/// Envoy times a callout out. Should it never call back, the link does so this much later.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub struct Link<P> {
+    timeout: Duration,
+    next_id: u64,
+    queued: VecDeque<Queued<P>>,
+    /// These wait for something, so each travels alone.
+    slow: VecDeque<Queued<P>>,
+    sent: BTreeMap<u64, Sent<P>>,
+    completed: VecDeque<Completion<P>>,
+    breaker: Breaker,
+}
+
+struct Queued<P> {
+    operation: Operation,
+    purpose: Option<P>,
+}
+
+struct Sent<P> {
+    at: Time,
+    give_up: Time,
+    since: Position,
+    purposes: Vec<(u64, Option<P>)>,
+    /// An older bridge does not know the operation, which is no outage.
+    may_go_unanswered: bool,
+}
+
+pub struct Completion<P> {
+    pub purpose: P,
+    /// `None` is unavailable.
+    pub said: Option<Said>,
+    pub sent: Time,
+}
+
+pub struct Outgoing {
+    pub id: u64,
+    pub body: Vec<u8>,
+    pub timeout: Duration,
+}
+
+impl<P> Link<P> {
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            timeout,
+            next_id: 0,
+            queued: VecDeque::new(),
+            slow: VecDeque::new(),
+            sent: BTreeMap::new(),
+            completed: VecDeque::new(),
+            breaker: Breaker::new(),
+        }
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.breaker.is_open()
+    }
+
+    /// Returns the operation's id.
+    pub fn ask(&mut self, ask: Ask, purpose: P) -> u64 {
+        if self.is_down() {
+            self.fail(purpose);
+            return 0;
+        }
+        self.queue(ask, Some(purpose))
+    }
+
+    /// For an operation whose reply nobody needs.
+    pub fn tell(&mut self, ask: Ask) {
+        if !self.is_down() {
+            self.queue(ask, None);
+        }
+    }
+
+    /// Completes without asking, for a request that has waited in vain once already.
+    pub fn fail(&mut self, purpose: P) {
+        self.completed.push_back(Completion {
+            purpose,
+            said: None,
+            sent: Time::LONG_AGO,
+        });
+    }
+
+    fn queue(&mut self, ask: Ask, purpose: Option<P>) -> u64 {
+        self.next_id += 1;
+        let queue = if patience(&ask).is_zero() {
+            &mut self.queued
+        } else {
+            &mut self.slow
+        };
+        let operation = Operation {
+            id: self.next_id,
+            ask: Some(ask),
+        };
+        queue.push_back(Queued { operation, purpose });
+        self.next_id
+    }
+
+    pub fn next_completion(&mut self) -> Option<Completion<P>> {
+        self.completed.pop_front()
+    }
+
+    pub fn has_work(&self) -> bool {
+        !(self.queued.is_empty() && self.slow.is_empty() && self.completed.is_empty())
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.sent.is_empty()
+    }
+
+    /// A reply is on its way that will bring marks which are recent at `then`.
+    pub fn asked_since(&self, then: Time) -> bool {
+        !self.queued.is_empty()
+            || self
+                .sent
+                .last_key_value()
+                .is_some_and(|(_, sent)| sent.at >= then)
+    }
+
+    pub fn next_batch(&mut self, since: Position, now: Time) -> Option<Outgoing> {
+        let (mut operations, mut purposes, mut size) = (Vec::new(), Vec::new(), 0);
+        let (queue, most) = if self.queued.is_empty() {
+            (&mut self.slow, 1)
+        } else {
+            (&mut self.queued, MOST_OPERATIONS)
+        };
+        while operations.len() < most && size < FULL_BATCH {
+            let Some(Queued { operation, purpose }) = queue.pop_front() else {
+                break;
+            };
+            size += operation.encoded_len();
+            purposes.push((operation.id, purpose));
+            operations.push(operation);
+        }
+        let first = operations.first()?;
+        let (id, ask) = (first.id, first.ask.as_ref()?);
+        let timeout = self.timeout + patience(ask);
+        let sent = Sent {
+            at: now,
+            give_up: now + timeout + GRACE,
+            since,
+            purposes,
+            may_go_unanswered: matches!(ask, Ask::Compare(_)),
+        };
+        self.sent.insert(id, sent);
+        let batch = Batch {
+            version: VERSION,
+            timeout_ms: millis(timeout),
+            since,
+            operations,
+        };
+        Some(Outgoing {
+            id,
+            body: batch.encode_to_vec(),
+            timeout,
+        })
+    }
+
+    /// `status` is `None` if Envoy could not make the call.
+    pub fn answered(&mut self, id: u64, status: Option<u64>, body: Bytes, marks: &mut Marks) {
+        let Some(sent) = self.sent.remove(&id) else {
+            return;
+        };
+        let replies = match status {
+            Some(200) => Replies::decode(body)
+                .map_err(|_| "the bridge's cluster leads to something else".to_owned()),
+            Some(401) => Err("the bridge refused this gateway's RAGWEIR_BRIDGE_SECRET".to_owned()),
+            Some(503) => Err("the bridge cannot be reached".to_owned()),
+            Some(504) => Err("the bridge did not answer within bridge.timeout".to_owned()),
+            Some(status) => Err(format!("the bridge answered {status}")),
+            None => Err(
+                "the bridge was not reached; is bridge.cluster a cluster of this Envoy?".to_owned(),
+            ),
+        };
+        let mut failure = replies.as_ref().err().cloned();
+        let replies = replies.unwrap_or_default();
+        let served = replies.marks.is_some()
+            && (replies.replies.len() == sent.purposes.len() || sent.may_go_unanswered);
+        if !served {
+            failure.get_or_insert_with(|| "the bridge got no answer from Redis".to_owned());
+        }
+        match failure {
+            Some(cause) => self.breaker.failed(cause),
+            None => self.breaker.succeeded(),
+        }
+        if let Some(news) = replies.marks {
+            marks.learn(news, sent.since, sent.at);
+        }
+        let mut replies = replies.replies.into_iter().peekable();
+        for (id, purpose) in sent.purposes {
+            let said = replies
+                .next_if(|reply| reply.id == id)
+                .and_then(|reply| reply.said);
+            self.completed.extend(purpose.map(|purpose| Completion {
+                purpose,
+                said,
+                sent: sent.at,
+            }));
+        }
+    }
+
+    /// Returns a line for the log when an outage starts or ends.
+    pub fn tick(&mut self, now: Time, marks: &mut Marks) -> Option<String> {
+        let overdue = self.sent.iter().filter(|(_, sent)| now >= sent.give_up);
+        for id in Vec::from_iter(overdue.map(|(id, _)| *id)) {
+            self.answered(id, Some(504), Bytes::new(), marks);
+        }
+        if self.breaker.takes_probe(now) {
+            // A lookup needs both the log's Redis and the cache's.
+            let probe = Lookup {
+                key: Bytes::copy_from_slice(&Digest::default()),
+                ..Lookup::default()
+            };
+            self.queue(Ask::Lookup(probe), None);
+        }
+        self.breaker.news(now)
+    }
+}
+
+/// How much longer than usual the bridge may take.
+fn patience(ask: &Ask) -> Duration {
+    match ask {
+        // The bridge keeps a tenth of a batch's time for the way back.
+        Ask::Lookup(lookup) if lookup.wait => LONGEST_HOLD * 5 / 4,
+        Ask::Compare(_) => COMPARE_TIMEOUT,
+        _ => Duration::ZERO,
+    }
+}

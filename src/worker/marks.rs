@@ -1,0 +1,124 @@
+//! The vouching rule: whatever gives a request an answer that it did not fetch rests on a read of the
+//! purge log that was sent less than [`WINDOW`] before the request started, or later.
+
+use ragweir_protocol::{self as protocol, LogRead, Position, WINDOW};
+
+use super::held::Held;
+use crate::collections::{Map, Seed};
+use crate::time::Time;
+
+/// Past this many, every tenant counts as purged, which costs each local entry one lookup.
+const MOST_TENANTS: usize = 10_000;
+
+/// No purge that was committed before `as_of` lies beyond `position`.
+#[derive(Clone, Copy, Debug)]
+pub struct Vouch {
+    pub position: Position,
+    as_of: Time,
+}
+
+impl Vouch {
+    /// The bridge times its read from the batch's arrival, which cannot be before `sent`.
+    pub fn of_read(read: LogRead, sent: Time) -> Self {
+        Self {
+            position: read.position,
+            as_of: sent.shifted(read.sent_us),
+        }
+    }
+
+    /// A backend call sees every change whose purge was committed before it began.
+    pub fn of_call(began: Time) -> Self {
+        Self {
+            position: Position::default(),
+            as_of: began,
+        }
+    }
+
+    pub fn covers(&self, started: Time) -> bool {
+        started < self.as_of + WINDOW
+    }
+}
+
+/// An answer that one request may be given. Only [`Marks::vouch_for`] makes one.
+pub struct Vouched(Held);
+
+impl std::ops::Deref for Vouched {
+    type Target = Held;
+
+    fn deref(&self) -> &Held {
+        &self.0
+    }
+}
+
+/// What the worker knows of the log: when each tenant was last purged.
+pub struct Marks {
+    latest: Vouch,
+    floor: u64,
+    tenants: Map<String, u64>,
+}
+
+impl Marks {
+    pub fn new(seed: Seed) -> Self {
+        Self {
+            latest: Vouch::of_call(Time::LONG_AGO),
+            floor: 0,
+            tenants: seed.map(),
+        }
+    }
+
+    pub fn position(&self) -> Position {
+        self.latest.position
+    }
+
+    pub fn cover(&self, started: Time) -> bool {
+        self.latest.covers(started)
+    }
+
+    /// `since` and `sent` are the batch's. Replies may come late and in any order.
+    pub fn learn(&mut self, marks: protocol::Marks, since: Position, sent: Time) {
+        let read = Vouch::of_read(marks.read, sent);
+        if read.position.epoch != self.latest.position.epoch {
+            if read.as_of > self.latest.as_of {
+                self.latest = read;
+                self.floor = read.position.sequence;
+                self.tenants.clear();
+            }
+            return;
+        }
+        let known = &mut self.latest.position.sequence;
+        // The list begins at `since`, which is past what is known if the epoch left and came back.
+        if since.epoch == read.position.epoch && since.sequence > *known {
+            self.floor = self.floor.max(since.sequence);
+        }
+        *known = read.position.sequence.max(*known);
+        self.latest.as_of = self.latest.as_of.max(read.as_of);
+        self.floor = self.floor.max(marks.floor);
+        for mark in marks.tenants {
+            let last = self.tenants.entry(mark.tenant).or_default();
+            *last = mark.sequence.max(*last);
+        }
+        if self.tenants.len() > MOST_TENANTS {
+            self.floor = self
+                .tenants
+                .drain()
+                .map(|(_, last)| last)
+                .fold(self.floor, u64::max);
+        }
+    }
+
+    /// Whether no purge that the worker has heard of came after the answer was judged.
+    pub fn leave_alone(&self, held: &Held, tenant: &str) -> bool {
+        let judged = held.vouch.position;
+        let last = self
+            .tenants
+            .get(tenant)
+            .map_or(self.floor, |&last| last.max(self.floor));
+        judged.epoch != 0 && judged.epoch == self.latest.position.epoch && judged.sequence >= last
+    }
+
+    pub fn vouch_for(&self, held: &Held, tenant: &str, started: Time) -> Option<Vouched> {
+        let vouched =
+            held.vouch.covers(started) || (self.cover(started) && self.leave_alone(held, tenant));
+        vouched.then(|| Vouched(held.clone()))
+    }
+}

@@ -1,0 +1,382 @@
+//! A request, from its admission until it has an answer or a backend call of its own.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ragweir_protocol::{Ask, Digest, Hasher, Recall, Said, millis};
+
+use super::call::Call;
+use super::effect::StreamId;
+use super::fill::Fill;
+use super::flight::FlightId;
+use super::limits::{Closing, Refused, Tab};
+use super::marks::Vouched;
+use super::ticket::{Caching, Identity, Ticket};
+use super::{Purpose, Worker};
+use crate::answer::{Finish, Watcher};
+use crate::key;
+use crate::metrics::Counted;
+use crate::outcome::{Bypass, Event, Miss, Outcome, Refusal, Staleness, Tier};
+use crate::policy::{Cache, OutageMode, Route};
+use crate::reply::{self, Replayed, Reply};
+use crate::time::Time;
+
+const MOST_GAPS: usize = 10_000;
+
+/// A conversation's record lasts this long after its last question, unless its answers last longer.
+const CONVERSATION_LIFETIME: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum RequestId {
+    Client(StreamId),
+    /// It goes through every step, while its stream passes regardless.
+    Shadow(StreamId),
+    /// It has no stream.
+    Refresh(u64),
+}
+
+pub struct Request {
+    pub id: RequestId,
+    pub ticket: Rc<Ticket>,
+    pub tab: Tab,
+    pub started: Time,
+    pub state: State,
+    /// A digest of the conversation's earlier questions.
+    pub history: Option<Bytes>,
+    /// The bridge has failed it once, and is not waited for again.
+    pub outage: bool,
+    /// Its client left while an operation was under way.
+    pub orphaned: bool,
+    pub watcher: Option<Box<Watcher>>,
+}
+
+pub enum State {
+    Admitting,
+    Recalling,
+    Waiting {
+        flight: FlightId,
+        since: Time,
+    },
+    /// For the tokens and slots of its backend call.
+    Reserving(Call),
+    Calling(Call),
+}
+
+impl Request {
+    pub fn new(id: RequestId, ticket: Rc<Ticket>, tab: Tab, started: Time) -> Box<Self> {
+        Box::new(Self {
+            id,
+            ticket,
+            tab,
+            started,
+            state: State::Admitting,
+            history: None,
+            outage: false,
+            orphaned: false,
+            watcher: None,
+        })
+    }
+
+    pub fn within_history(&self, digest: &Digest) -> Digest {
+        self.history
+            .as_ref()
+            .map_or(*digest, |history| key::after_history(digest, history))
+    }
+
+    pub fn key(&self) -> Option<Digest> {
+        Some(self.within_history(&self.ticket.keyed()?.key))
+    }
+}
+
+impl Worker {
+    pub(super) fn park(&mut self, request: Box<Request>) {
+        self.requests.insert(request.id, request);
+    }
+
+    /// Parks the request until the bridge answers. Returns the operation's id.
+    pub(super) fn ask_for(&mut self, request: Box<Request>, ask: Ask) -> u64 {
+        let (purpose, outage) = (Purpose::Request(request.id), request.outage);
+        self.park(request);
+        if outage {
+            self.link.fail(purpose);
+            return 0;
+        }
+        self.link.ask(ask, purpose)
+    }
+
+    pub(super) fn admit(&mut self, mut request: Box<Request>) {
+        let ticket = request.ticket.clone();
+        let (lookup, needs_marks) = match ticket.caching {
+            _ if ticket.turn.is_some() => (None, false),
+            Caching::Off => return self.call_backend(request, Outcome::Admitted, None),
+            Caching::Bypass(why) => return self.call_backend(request, Outcome::Bypass(why), None),
+            Caching::Refetch(_) => (None, true),
+            Caching::Lookup(keyed) => {
+                let held = self.local.fresh(&keyed.key, self.now);
+                let likely_hit =
+                    held.is_some_and(|held| self.marks.leave_alone(held, &ticket.tenant));
+                ((!likely_hit).then_some(keyed.key), likely_hit)
+            }
+        };
+        if request.tab.is_due() {
+            let take = self.limits.take(&ticket, &mut request.tab, self.now);
+            let take = self.ask_for(request, Ask::Take(take));
+            // The lookup shares the take's callout. The request joins its flight once admitted.
+            if let Some(key) = lookup.filter(|key| take != 0 && !self.boarding.contains_key(key)) {
+                let flight = self.open_flight(key, ticket);
+                self.look_if_admitted(flight, take);
+            }
+        } else if needs_marks && !self.marks.cover(self.now) {
+            self.ask_for(request, Ask::Sync(()));
+        } else {
+            self.admitted(request);
+        }
+    }
+
+    pub(super) fn request_heard(&mut self, id: RequestId, said: Option<Said>, sent: Time) {
+        let Some(mut request) = self.requests.remove(&id) else {
+            return;
+        };
+        request.outage |= said.is_none();
+        let ticket = request.ticket.clone();
+        let paid = match (&said, ticket.route.outage.mode) {
+            (Some(Said::Taken(taken)), _) => {
+                self.limits.taken(&ticket, &mut request.tab, taken, sent)
+            }
+            (_, OutageMode::Allow) => {
+                request.tab.waive();
+                Ok(())
+            }
+            // Under `deny` too, for the local answers that `serve_without_purges` allows.
+            (_, OutageMode::Local | OutageMode::Deny) => {
+                self.limits
+                    .take_from_share(&ticket, &mut request.tab, self.now)
+            }
+        };
+        match (
+            std::mem::replace(&mut request.state, State::Admitting),
+            paid,
+        ) {
+            (State::Reserving(call), paid) => self.reserved(request, call, paid),
+            (_, Err(refused)) => self.refuse_over_limit(request, &refused),
+            _ if request.orphaned => {}
+            (State::Recalling, Ok(())) => self.recalled(request, said),
+            (_, Ok(())) => self.admitted(request),
+        }
+    }
+
+    fn admitted(&mut self, mut request: Box<Request>) {
+        let ticket = request.ticket.clone();
+        let (Some(turn), Some(cache)) = (&ticket.turn, ticket.cache()) else {
+            return self.seek(request);
+        };
+        request.state = State::Recalling;
+        let recall = self.recall(&turn.conversation, turn.question, cache);
+        self.ask_for(request, recall);
+    }
+
+    /// A question that is not known gets a random digest, which no other history has.
+    fn recall(&mut self, conversation: &Digest, question: Option<Digest>, cache: &Cache) -> Ask {
+        let nonce = self.token();
+        let question =
+            question.unwrap_or_else(|| Hasher::new("gap").field(nonce.to_le_bytes()).finish());
+        Ask::Recall(Recall {
+            conversation: Bytes::copy_from_slice(conversation),
+            question: Bytes::copy_from_slice(&question),
+            window: cache
+                .conversation
+                .as_ref()
+                .map_or(0, |conversation| conversation.window()),
+            keep_ms: millis(cache.ttl.0.max(CONVERSATION_LIFETIME)),
+            nonce,
+        })
+    }
+
+    fn recalled(&mut self, mut request: Box<Request>, said: Option<Said>) {
+        if let Some(Said::Recalled(history)) = said {
+            request.history = Some(Bytes::copy_from_slice(&history));
+            return self.seek(request);
+        }
+        if let Some(turn) = request
+            .ticket
+            .turn
+            .as_ref()
+            .filter(|_| self.gaps.len() < MOST_GAPS)
+        {
+            self.gaps
+                .insert((turn.conversation, request.ticket.route.index));
+        }
+        self.call_backend(request, Outcome::Bypass(Bypass::Outage), None);
+    }
+
+    /// Notes in each conversation's record that a question went unrecorded during an outage.
+    pub(super) fn close_gaps(&mut self) {
+        let policy = self.policy.clone();
+        while self.marks.cover(self.now)
+            && !self.link.is_down()
+            && let Some((conversation, route)) = self.gaps.pop_first()
+        {
+            let cache = policy
+                .routes
+                .get(route)
+                .and_then(|route| route.cache.as_ref());
+            let recall = cache.map(|cache| self.recall(&conversation, None, cache));
+            self.tell(recall);
+        }
+    }
+
+    /// Finds an admitted request its answer: in the local cache, through a flight, or at the backend.
+    fn seek(&mut self, request: Box<Request>) {
+        let key = match (request.ticket.caching, request.key()) {
+            (Caching::Lookup(_), Some(key)) => key,
+            (Caching::Refetch(_), Some(key)) => {
+                let fill = self.fill_alone(key, &request, None);
+                return self.call_backend(request, Outcome::Miss(Miss::NoCache), Some(fill));
+            }
+            (Caching::Bypass(why), _) => {
+                return self.call_backend(request, Outcome::Bypass(why), None);
+            }
+            _ => return self.call_backend(request, Outcome::Admitted, None),
+        };
+        self.hot.count(key, &request.ticket, self.now);
+        match self.local_hit(&request, &key) {
+            Some(hit) => {
+                self.hot.note(&key, &hit);
+                self.serve(request, &hit, Outcome::Hit(Tier::Local));
+                self.keep_marks_recent();
+            }
+            None => self.join(request, key),
+        }
+    }
+
+    pub(super) fn local_hit(&self, request: &Request, key: &Digest) -> Option<Vouched> {
+        let ticket = &request.ticket;
+        let unheard = if request.outage {
+            ticket.route.outage.serve_without_purges.0
+        } else {
+            Duration::ZERO
+        };
+        self.marks.vouch_for(
+            self.local.fresh(key, self.now)?,
+            &ticket.tenant,
+            request.started - unheard,
+        )
+    }
+
+    pub(super) fn serve(&mut self, request: Box<Request>, answer: &Vouched, outcome: Outcome) {
+        let reply = self.replay(
+            request.id,
+            &request.ticket,
+            &request.tab,
+            answer,
+            outcome,
+            503,
+        );
+        self.decide(request.id, Some(reply));
+    }
+
+    pub(super) fn replay(
+        &mut self,
+        id: RequestId,
+        identity: &Identity,
+        tab: &Tab,
+        held: &Vouched,
+        outcome: Outcome,
+        backend_status: u16,
+    ) -> Reply {
+        self.count(id, &identity.route, outcome);
+        if outcome != Outcome::Stale(Staleness::IfError) {
+            self.note_tokens(id, identity, Event::TokensSaved, held.answer.llm_tokens);
+        }
+        let mut reply = Reply::replaying(&Replayed {
+            answer: &held.answer,
+            outcome,
+            age: self.now.since(held.stored),
+            fresh_for: held.stale_at.since(held.stored),
+            backend_status,
+        });
+        reply::write_limits(tab.standings(identity), &mut reply.headers);
+        reply
+    }
+
+    pub(super) fn refuse_over_limit(&mut self, request: Box<Request>, refused: &Refused) {
+        let route = request.ticket.route.clone();
+        self.counters
+            .add(&route, Counted::Refusal(refused.place), 1);
+        let name = route
+            .limits
+            .get(refused.place)
+            .map_or("", |limit| &limit.name);
+        let reply = Reply::over_limit(name, refused.wait, self.random.f64());
+        self.turn_away(request, Outcome::Refused(Refusal::RateLimitExceeded), reply);
+    }
+
+    pub(super) fn refuse(&mut self, request: Box<Request>, refusal: Refusal) {
+        let reply = Reply::unavailable(refusal, self.random.f64());
+        self.turn_away(request, Outcome::Refused(refusal), reply);
+    }
+
+    pub(super) fn turn_away(
+        &mut self,
+        mut request: Box<Request>,
+        outcome: Outcome,
+        mut reply: Reply,
+    ) {
+        let closing = if outcome == Outcome::Fallback {
+            Closing::Used(None)
+        } else {
+            Closing::Refused
+        };
+        self.close_tab(&mut request, closing);
+        reply::write_limits(request.tab.standings(&request.ticket), &mut reply.headers);
+        if !request.orphaned {
+            self.count(request.id, &request.ticket.route, outcome);
+            self.decide(request.id, Some(reply));
+        }
+    }
+
+    pub(super) fn close_tab(&mut self, request: &mut Request, closing: Closing) {
+        let settle = self
+            .limits
+            .close(&request.ticket, &mut request.tab, closing, self.now);
+        self.tell(settle.map(Ask::Settle));
+    }
+
+    pub(super) fn count(&mut self, id: RequestId, route: &Route, outcome: Outcome) {
+        if !matches!(id, RequestId::Refresh(_)) {
+            self.counters.add(route, Counted::Outcome(outcome), 1);
+        }
+        if let Some(record) = self.record(id) {
+            record.outcome = Some(outcome);
+        }
+    }
+
+    pub(super) fn lose_client(
+        &mut self,
+        mut request: Box<Request>,
+        finish: Finish,
+        reached_backend: bool,
+    ) {
+        let is_shadow = matches!(request.id, RequestId::Shadow(_));
+        if is_shadow || matches!(request.state, State::Calling(_)) {
+            return self.cut_off(request, finish, reached_backend);
+        }
+        if let State::Waiting { flight, since } = request.state {
+            return self.leave_flight(flight, since, request.id);
+        }
+        request.orphaned = true;
+        self.park(request);
+    }
+
+    /// For a request that goes to the backend without a lease.
+    pub(super) fn fill_alone(
+        &self,
+        key: Digest,
+        request: &Request,
+        stale: Option<super::held::Held>,
+    ) -> Fill {
+        let born = Some(self.marks.position()).filter(|_| !request.outage);
+        Fill::new(key, born, self.now, stale)
+    }
+}

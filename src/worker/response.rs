@@ -1,0 +1,119 @@
+//! A response's passage through Envoy, and the stream's end.
+
+use super::Worker;
+use super::effect::{Chunk, Passage, Record, StreamId};
+use super::request::{RequestId, State};
+use super::stream::Phase;
+use crate::answer::{Finish, Undecodable};
+use crate::headers::Headers;
+use crate::reply;
+use crate::time::Time;
+
+impl Worker {
+    /// The request of a stream that has reached the backend.
+    fn passed(&self, id: StreamId) -> Option<RequestId> {
+        self.streams
+            .get(&id)
+            .filter(|stream| stream.has_passed())
+            .map(|stream| stream.request(id))
+    }
+
+    pub fn response_headers(
+        &mut self,
+        now: Time,
+        id: StreamId,
+        headers: &Headers,
+        ended: bool,
+    ) -> Passage {
+        self.now = now;
+        let Some(request_id) = self.passed(id) else {
+            // Our own reply, or one that Envoy made while we held the request.
+            self.abandon(id, Finish::Cut);
+            self.let_go(id);
+            return Passage::Untouched;
+        };
+        let Some(mut request) = self.requests.remove(&request_id) else {
+            return Passage::Untouched;
+        };
+        self.watch(&mut request, headers, ended);
+        if let Some(stale) = self.stand_in(&mut request) {
+            self.carry_on(request);
+            self.let_go(id);
+            return Passage::Replaced(stale);
+        }
+        let mut passage = Passage::Untouched;
+        if let (State::Calling(call), Some(stream @ super::Stream { shadow: false, .. })) =
+            (&request.state, self.streams.get_mut(&id))
+        {
+            let mut set = Headers::with_room();
+            reply::write_forwarded_status(call.outcome, headers, &mut set);
+            reply::write_limits(request.tab.standings(&request.ticket), &mut set);
+            let is_gzip = request
+                .watcher
+                .as_ref()
+                .is_some_and(|watcher| watcher.is_gzip() && !watcher.is_over());
+            let mut remove = &[][..];
+            if is_gzip && !stream.accepts_gzip {
+                stream.phase = Phase::Inflating;
+                remove = &[
+                    "content-encoding",
+                    "content-length",
+                    "content-digest",
+                    "content-md5",
+                ];
+            }
+            passage = Passage::Edited { set, remove };
+        }
+        self.carry_on(request);
+        passage
+    }
+
+    /// Whether [`Self::response_body`] wants the chunks' bytes.
+    pub fn reads_response(&self, id: StreamId) -> bool {
+        let request = self.passed(id).and_then(|id| self.requests.get(&id));
+        request.is_some_and(|request| request.ticket.route.is_inspected())
+    }
+
+    /// Trailers are an empty last chunk.
+    pub fn response_body(&mut self, now: Time, id: StreamId, chunk: &[u8], ended: bool) -> Chunk {
+        self.now = now;
+        let Some(mut request) = self.passed(id).and_then(|id| self.requests.remove(&id)) else {
+            return Chunk::Untouched;
+        };
+        let fed = request
+            .watcher
+            .as_mut()
+            .map(|watcher| watcher.feed(chunk, ended));
+        self.carry_on(request);
+        match (self.streams.get(&id).map(|stream| &stream.phase), fed) {
+            (Some(Phase::Inflating), Some(Ok(Some(inflated)))) => Chunk::Replaced(inflated),
+            (Some(Phase::Inflating), Some(Err(Undecodable))) => Chunk::Abort,
+            _ => Chunk::Untouched,
+        }
+    }
+
+    /// The stream is gone, and must not be spoken to again. `finish` is asked only if it ended early.
+    pub fn stream_ended(
+        &mut self,
+        now: Time,
+        id: StreamId,
+        finish: impl FnOnce() -> Finish,
+    ) -> Option<Record> {
+        self.now = now;
+        let request = self.streams.get(&id)?.request(id);
+        if self.requests.contains_key(&request) {
+            self.abandon(id, finish());
+        }
+        Some(self.streams.remove(&id)?.record).filter(|_| self.policy.access_log)
+    }
+
+    fn abandon(&mut self, id: StreamId, finish: Finish) {
+        let Some(stream) = self.streams.get(&id) else {
+            return;
+        };
+        let reached_backend = stream.has_passed();
+        if let Some(request) = self.requests.remove(&stream.request(id)) {
+            self.lose_client(request, finish, reached_backend);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! All that the worker keeps of a request once it has been read.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::limits::Draw;
+use crate::budget::{Budget, Loan};
+use crate::headers::Headers;
+use crate::key::{self, Comparable, Keyed, Turn};
+use crate::outcome::Bypass;
+use crate::policy::{Cache, Mode, Route};
+use crate::request::{Asked, Body};
+use crate::tokens::Forecast;
+
+/// An answer that names more counts as having none, so that any namespace's purge voids it.
+const MOST_NAMESPACES: usize = 256;
+
+/// Enough to serve a local hit.
+pub struct Identity {
+    pub route: Rc<Route>,
+    pub tenant: Rc<str>,
+    pub draws: Vec<Draw>,
+    pub caching: Caching,
+}
+
+#[derive(Clone, Copy)]
+pub enum Caching {
+    /// The route only limits.
+    Off,
+    Bypass(Bypass),
+    Lookup(Keyed),
+    /// The request said `no-cache`.
+    Refetch(Keyed),
+}
+
+pub struct Ticket {
+    pub identity: Identity,
+    pub forecast: Forecast,
+    pub callers: Vec<String>,
+    pub namespaces: Vec<String>,
+    pub sessions: Vec<String>,
+    pub turn: Option<Turn>,
+    pub comparable: Option<Comparable>,
+    pub replay: Option<Replay>,
+}
+
+/// The request itself, for a refresh to send again. It never leaves the worker's memory otherwise.
+pub struct Replay {
+    pub headers: Headers,
+    pub body: Bytes,
+    _loan: Loan,
+}
+
+impl std::ops::Deref for Ticket {
+    type Target = Identity;
+
+    fn deref(&self) -> &Identity {
+        &self.identity
+    }
+}
+
+impl Identity {
+    pub fn cache(&self) -> Option<&Cache> {
+        self.route.cache.as_ref()
+    }
+
+    pub fn keyed(&self) -> Option<Keyed> {
+        match self.caching {
+            Caching::Lookup(keyed) | Caching::Refetch(keyed) => Some(keyed),
+            Caching::Off | Caching::Bypass(_) => None,
+        }
+    }
+}
+
+impl Ticket {
+    /// `size` is the body's, as far as it is known.
+    pub fn new(identity: Identity, asked: &Asked<'_>, size: u64, budget: &Budget) -> Self {
+        let route = asked.route;
+        let forecast = match route.is_inspected().then(|| asked.tree()).flatten() {
+            Some(tree) => Forecast::of_body(tree, route.reserve_tokens),
+            None => Forecast::of_size(size, route.reserve_tokens),
+        };
+        let turn = route
+            .cache
+            .as_ref()
+            .and_then(|cache| key::turn(asked, cache, &identity.tenant));
+        let mut ticket = Self {
+            identity,
+            forecast,
+            callers: Vec::new(),
+            namespaces: Vec::new(),
+            sessions: Vec::new(),
+            turn,
+            comparable: None,
+            replay: None,
+        };
+        if let (Some(cache), Some(keyed)) = (&route.cache, ticket.keyed()) {
+            ticket.callers = asked.caller_names();
+            let namespaces = route
+                .namespace
+                .as_ref()
+                .map(|source| asked.value(source).names());
+            ticket.namespaces = namespaces
+                .filter(|names| names.len() <= MOST_NAMESPACES)
+                .unwrap_or_default();
+            ticket.sessions = key::sessions(asked, cache);
+            if cache.similar.is_some() && !keyed.time_sensitive {
+                ticket.comparable = key::comparable(asked, cache, &ticket.tenant);
+            }
+            // Sent again later, a conversation's question would follow other ones.
+            if cache.refresh_cluster.is_some()
+                && route.mode == Mode::Enforce
+                && ticket.turn.is_none()
+            {
+                ticket.replay = Replay::of(asked, budget);
+            }
+        }
+        ticket
+    }
+}
+
+impl Replay {
+    fn of(asked: &Asked<'_>, budget: &Budget) -> Option<Self> {
+        const OF_ONE_EXCHANGE: [&[u8]; 6] = [
+            b"accept-encoding",
+            b"content-length",
+            b"expect",
+            b"traceparent",
+            b"transfer-encoding",
+            b"x-request-id",
+        ];
+        let Body::Whole(body) = asked.body else {
+            return None;
+        };
+        let loan = budget.lend(body.len() + asked.headers.size())?;
+        let is_kept = |name: &[u8]| !OF_ONE_EXCHANGE.contains(&name) && !name.starts_with(b"if-");
+        let mut headers: Headers = asked
+            .headers
+            .iter()
+            .filter(|(name, _)| is_kept(name))
+            .collect();
+        headers.push("accept-encoding", "identity");
+        // A callout's headers must be text.
+        let is_text = headers
+            .iter()
+            .all(|(_, value)| str::from_utf8(value).is_ok());
+        is_text.then(|| Self {
+            headers,
+            body: Bytes::copy_from_slice(body),
+            _loan: loan,
+        })
+    }
+}
