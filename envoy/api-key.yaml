@@ -211,7 +211,7 @@ bootstrap_extensions:
 stats_config:
   stats_tags:
     - { tag_name: route, regex: '^wasmcustom\.ragweir\.(route\.([^.]+)\.)' }
-    - { tag_name: outcome, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.outcome(\.([^.]+))' }
-    - { tag_name: reason, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.outcome\.[^.]+(\.reason\.([^.]+))$' }
-    - { tag_name: limit, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.limit(\.([^.]+))\.refusals$' }
-    - { tag_name: event, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.event(\.([^.]+))$' }
+    - { tag_name: outcome, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?outcome(\.([^.]+))' }
+    - { tag_name: reason, regex: '^wasmcustom\.ragweir\.route\..*(\.reason\.([^.]+))$' }
+    - { tag_name: limit, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?limit(\.([^.]+))\.refusals$' }
+    - { tag_name: event, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?event(\.([^.]+))$' }

@@ -26,3 +26,23 @@ write jwt "A JWT names the tenant. Put your provider's keys in jwks.json, and se
 
 write compose "The API-key gateway, addressed for compose.yaml." "${api_keys[@]}" \
     --wasm /etc/envoy/ragweir.wasm --listen 0.0.0.0:10000 --backend backend:8000 --bridge bridge:9700
+
+write reload "The API-key gateway, with a policy that \`envoy/publish-policy.sh\` replaces while it runs." \
+    "${api_keys[@]}" "${on_host[@]}"
+# The filter's own config gives way to the file that it is read from.
+discovered=$(
+    awk '
+        /^admin:/ { print "# Envoy reads no xDS without a name.\nnode: { id: gateway, cluster: gateway }\n" }
+        /- name: envoy.filters.http.router$/ { in_filter = 0 }
+        !in_filter { print }
+        /- name: ragweir$/ {
+            in_filter = 1
+            indent = substr($0, 1, index($0, "-") - 1) "  "
+            print indent "config_discovery:"
+            print indent "  type_urls: [type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm]"
+            print indent "  # Envoy reads this file at start-up, and whenever another is renamed to it."
+            print indent "  config_source: { path_config_source: { path: ./ragweir-filter.yaml } }"
+        }
+    ' "$out/reload.yaml"
+)
+echo "$discovered" >"$out/reload.yaml"

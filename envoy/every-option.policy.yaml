@@ -1,0 +1,66 @@
+# yaml-language-server: $schema=policy.schema.json
+# Every option, to copy from. docs/policy.md gives their meanings and defaults.
+tenant: { claim: tenant }
+credential_headers: [authorization]
+bridge: { cluster: ragweir_bridge, timeout: 100ms }
+max_body: 4MiB
+max_answer: 2MiB
+local_cache: 64MiB
+hold_headers: true
+access_log: true
+
+limits:
+  rpm: { requests: 600/min, burst: 100 }
+  per-user: { requests: 30/min, per: { claim: sub } }
+  tpm: { llm_tokens: 200000/min }
+  gpu: { concurrent: 64, all_tenants: true }
+plan: { claim: plan }
+plans:
+  pro: { rpm: { requests: 6000/min }, tpm: unlimited }
+tenants:
+  acme: { rpm: { requests: 9000/min, burst: 500 } }
+
+routes:
+  - name: ask
+    match: { path: "/kb/{kb}/ask", methods: [POST] }
+    question: /question
+    namespace: { param: kb }
+    limits: [rpm, per-user, tpm, gpu]
+    reserve_tokens: 500
+    answer:
+      documents: /sources/*/id
+      document_versions: /sources/*/version
+      versions: { index: { response_header: x-index-version } }
+      llm_tokens: [/usage/total_tokens]
+      error_when: [{ at: /error }]
+      done_when: [{ event: end }]
+      session_ids: [/thread]
+    outage: { mode: deny, max_in_flight: 256, serve_without_purges: 30s }
+    cache:
+      ttl: 5m
+      share: [{ claim: groups }]
+      when: [{ at: /temperature, equals: 0 }]
+      jitter: 10%
+      stale_while_revalidate: 1m
+      stale_if_error: 1h
+      empty_ttl: 5s
+      headers: [accept-language]
+      replay_headers: [x-model]
+      versions: { index: v7, prompt: p5 }
+      ignore: [/request_id]
+      normalize: [whitespace, case, width]
+      wait: 3s
+      on_wait_timeout: { fallback: { status: 200, body: '{"answer": "Please ask again shortly."}' } }
+      refresh_cluster: ragweir_refresh
+      hot: { hits: 10, within: 1m }
+      time_sensitive: { phrases: [today, 今天], ttl: 30s }
+      conversation: { id: { header: x-session-id }, window: 3 }
+      similar: { max_mismatch: 1% }
+
+  - name: chat
+    match: { prefix: /v1/chat/ }
+    api: openai-chat
+    mode: shadow
+    tenant: { header: x-tenant-id }
+    limits: [tpm]
+    cache: { ttl: 1h, share: caller }

@@ -1,0 +1,193 @@
+# The API-key gateway, with a policy that `envoy/publish-policy.sh` replaces while it runs.
+# Copy it and edit the copy: `make envoy-configs` rewrites this file.
+# Printed by `ragweir envoy`, for Envoy 1.36 or later.
+
+# Envoy reads no xDS without a name.
+node: { id: gateway, cluster: gateway }
+
+admin:
+  address:
+    socket_address: { address: "127.0.0.1", port_value: 9901 }
+
+static_resources:
+  listeners:
+    - name: gateway
+      address:
+        socket_address: { address: "127.0.0.1", port_value: 10000 }
+      # A body is buffered while the filter waits for the bridge. Past this limit Envoy answers 413.
+      per_connection_buffer_limit_bytes: 67633152
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: gateway
+                generate_request_id: false
+                # A model may think for minutes before its first byte.
+                stream_idle_timeout: 600s
+                # Auth, ragweir and the backend must agree on which path was asked for.
+                normalize_path: true
+                merge_slashes: true
+                # `client_ip` is then the peer's address. Behind a load balancer, add xff_num_trusted_hops.
+                use_remote_address: true
+                # On HTTP/2 the stream window is the buffer limit.
+                http2_protocol_options:
+                  initial_stream_window_size: 67633152
+                  initial_connection_window_size: 67633152
+                route_config:
+                  virtual_hosts:
+                    - name: backend
+                      domains: ["*"]
+                      typed_per_filter_config:
+                        envoy.filters.http.cors:
+                          "@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.CorsPolicy
+                          allow_origin_string_match:
+                            - exact: "https://app.example.com"
+                          allow_methods: "*"
+                          allow_headers: "*"
+                          expose_headers: "*"
+                      routes:
+                        # A browser sends no credentials with a preflight.
+                        - name: preflight
+                          match:
+                            prefix: /
+                            headers:
+                              - { name: ":method", string_match: { exact: OPTIONS } }
+                              - { name: origin, present_match: true }
+                              - { name: access-control-request-method, present_match: true }
+                          route: { cluster: backend }
+                          # Auth has not vouched for these.
+                          request_headers_to_remove: ["x-tenant-id"]
+                          typed_per_filter_config:
+                            auth:
+                              "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig
+                              disabled: true
+                        - name: backend
+                          match: { prefix: / }
+                          # The timeout covers a whole streamed answer, and its default is 15 s.
+                          route: { cluster: backend, timeout: 3600s }
+                # A hit is answered by ragweir, so only the filters before it see every request.
+                http_filters:
+                  - name: envoy.filters.http.cors
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors
+                  - name: auth
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.api_key_auth.v3.ApiKeyAuth
+                      credentials:
+                        - { client: "acme", key: "acme-demo-key" }
+                        - { client: "globex", key: "globex-demo-key" }
+                      key_sources: [{ header: authorization }, { header: x-api-key }]
+                      # Replaces whatever the client sent. The key stays, as it tells callers apart.
+                      forwarding: { header: x-tenant-id }
+                  - name: ragweir
+                    config_discovery:
+                      type_urls: [type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm]
+                      # Envoy reads this file at start-up, and whenever another is renamed to it.
+                      config_source: { path_config_source: { path: ./ragweir-filter.yaml } }
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      dynamic_stats: false
+                      suppress_envoy_headers: true
+
+    # Background refreshes enter here. Give it the gateway's routes, and neither auth nor ragweir.
+    - name: ragweir_refresh
+      internal_listener: {}
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: ragweir_refresh
+                generate_request_id: false
+                stream_idle_timeout: 600s
+                route_config:
+                  virtual_hosts:
+                    - name: backend
+                      domains: ["*"]
+                      routes:
+                        - name: backend
+                          match: { prefix: / }
+                          # The timeout covers a whole streamed answer, and its default is 15 s.
+                          route: { cluster: backend, timeout: 3600s }
+                http_filters:
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      dynamic_stats: false
+                      suppress_envoy_headers: true
+
+  clusters:
+    - name: backend
+      load_assignment:
+        cluster_name: "backend"
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address: { address: "127.0.0.1", port_value: 8000 }
+      # The default of 1,024 is soon reached by requests that last as long as a generation.
+      circuit_breakers:
+        thresholds:
+          - { max_connections: 100000, max_pending_requests: 100000, max_requests: 100000 }
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config: { http_protocol_options: {} }
+          # uvicorn and Node close idle connections after 5 s; a request that races them gets a 503.
+          common_http_protocol_options: { idle_timeout: 4s }
+    - name: "ragweir_bridge"
+      connect_timeout: 1s
+      load_assignment:
+        cluster_name: "ragweir_bridge"
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address: { address: "127.0.0.1", port_value: 9700 }
+      # The default of 1,024 is soon reached by requests that last as long as a generation.
+      circuit_breakers:
+        thresholds:
+          - { max_connections: 100000, max_pending_requests: 100000, max_requests: 100000 }
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config:
+            http2_protocol_options:
+              max_concurrent_streams: 10000
+              # Drops the connection to a host that vanished without closing it.
+              connection_keepalive: { interval: 5s, timeout: 5s }
+    - name: "ragweir_refresh"
+      load_assignment:
+        cluster_name: "ragweir_refresh"
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    envoy_internal_address: { server_listener_name: ragweir_refresh }
+      # The default of 1,024 is soon reached by requests that last as long as a generation.
+      circuit_breakers:
+        thresholds:
+          - { max_connections: 100000, max_pending_requests: 100000, max_requests: 100000 }
+
+overload_manager:
+  resource_monitors:
+    - name: envoy.resource_monitors.global_downstream_max_connections
+      typed_config:
+        "@type": type.googleapis.com/envoy.extensions.resource_monitors.downstream_connections.v3.DownstreamConnectionsConfig
+        max_active_downstream_connections: 50000
+
+bootstrap_extensions:
+  - name: envoy.bootstrap.internal_listener
+    typed_config:
+      "@type": type.googleapis.com/envoy.extensions.bootstrap.internal_listener.v3.InternalListener
+
+# A Wasm metric has only a name. These turn parts of it into labels.
+stats_config:
+  stats_tags:
+    - { tag_name: route, regex: '^wasmcustom\.ragweir\.(route\.([^.]+)\.)' }
+    - { tag_name: outcome, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?outcome(\.([^.]+))' }
+    - { tag_name: reason, regex: '^wasmcustom\.ragweir\.route\..*(\.reason\.([^.]+))$' }
+    - { tag_name: limit, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?limit(\.([^.]+))\.refusals$' }
+    - { tag_name: event, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?event(\.([^.]+))$' }

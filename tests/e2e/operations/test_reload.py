@@ -1,0 +1,98 @@
+"""A running Envoy takes a new policy from a file, with envoy/reload.yaml and envoy/publish-policy.sh."""
+
+import asyncio
+import os
+import subprocess
+
+import yaml
+from harness import DIST, ROOT, Answer, eventually, policy
+from harness.steady import SteadyClients
+
+ACME = {"authorization": "Bearer acme-demo-key"}
+GLOBEX = {"authorization": "Bearer globex-demo-key"}
+TOKENS_A_DAY = 20_000
+
+
+def numbered(edition):
+    """Replies show the edition as their request limit."""
+    limits = {"requests": {"requests": f"{1_000_000 + edition}/day"}}
+    fields = {"reserve_tokens": 5000, "answer": {"llm_tokens": ["/usage/total_tokens"]}}
+    ask = policy(limits=limits, route=fields)["routes"][0]
+    metered = ask | {"name": "metered", "match": {"path": "/metered"}, "limits": ["tokens"]}
+    limits["tokens"] = {"llm_tokens": f"{TOKENS_A_DAY}/day"}
+    return policy(limits=limits, routes=[ask, metered], bridge={"timeout": "20s"})
+
+
+def edition_of(reply):
+    return int(reply.headers["x-ratelimit-limit-requests"]) - 1_000_000
+
+
+def publish(stack, policy):
+    script = [ROOT / "envoy/publish-policy.sh", stack.write(policy), DIST / "ragweir.wasm"]
+    return subprocess.run(
+        [*script, stack.directory / "ragweir-filter.yaml"],
+        env=os.environ | {"PATH": f"{DIST}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+    )
+
+
+async def test_reloads_under_load_lose_nothing_and_a_wrong_policy_changes_nothing(stack, backend):
+    assert publish(stack, numbered(0)).returncode == 0
+    config = yaml.safe_load((ROOT / "envoy/reload.yaml").read_text())
+    gateway = await stack.envoy(config, await stack.bridge(await stack.redis()), workers=2)
+    gate = asyncio.Event()
+    backend.default = lambda call: Answer(gate=gate) if call.path == "/metered" else Answer(delay=0.05)
+
+    def ask_slowly():
+        return asyncio.create_task(gateway.ask(path="/metered", headers=GLOBEX))
+
+    async def in_force(edition):
+        await eventually(lambda: all(edition_of(reply) == edition for _, reply in load.replies[-12:]), 60)
+
+    async with SteadyClients(gateway, headers=ACME) as load:
+        # A fill that outlasts every reload, with a waiter under each policy.
+        slow = [ask_slowly()]
+        await eventually(lambda: any(call.path == "/metered" for call in backend.calls))
+        for edition in [1, 2, 3]:
+            slow.append(ask_slowly())
+            assert (await asyncio.to_thread(publish, stack, numbered(edition))).returncode == 0
+            await in_force(edition)
+        # Longer than a lease that nobody renews.
+        await asyncio.sleep(3.5)
+        gate.set()
+        assert [reply.outcome for reply in await asyncio.gather(*slow)] == ["miss"] + ["collapsed"] * 3
+
+        refused = publish(stack, numbered(4) | {"limitz": {}})
+        assert (refused.returncode, "limitz" in refused.stderr) == (1, True)
+        # The same mistake, past the script's check.
+        published, draft = stack.directory / "ragweir-filter.yaml", stack.directory / "draft.yaml"
+        draft.write_text(published.read_text().replace("1000003/day", "1000004/fortnight"))
+        draft.rename(published)
+        await gateway.process.until(lambda: "config update rejected" in gateway.process.log)
+        assert "the policy is refused" in gateway.process.log
+        await load.served(30)
+        await in_force(3)
+
+        assert (await asyncio.to_thread(publish, stack, numbered(5))).returncode == 0
+        await in_force(5)
+
+    assert {reply.status for _, reply in load.replies} == {200}
+    assert {edition_of(reply) for _, reply in load.replies} == {0, 1, 2, 3, 5}
+    questions = {question for question, _ in load.replies}
+    assert len(backend.calls) == len(questions) + 1, "an answer was fetched twice"
+
+    stored = await gateway.ask(path="/metered", headers=GLOBEX)
+    assert stored.outcome == "hit"
+    assert int(stored.headers["x-ratelimit-remaining-tokens"]) >= TOKENS_A_DAY - 10, (
+        "5,000 are still reserved"
+    )
+
+    async def all_reported():
+        metrics, counters = await gateway.bridge_metrics(), await gateway.counters()
+        charged = 'ragweir_bridge_llm_tokens_charged_total{{tenant="{}"}}'.format
+        outcomes = sum(count for name, count in counters.items() if name.startswith("route.ask.outcome."))
+        reported = (metrics.get(charged("acme")), metrics.get(charged("globex")), outcomes)
+        return reported == (10 * len(questions), 10, len(load.replies))
+
+    await eventually(all_reported)
