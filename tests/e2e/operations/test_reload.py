@@ -11,6 +11,7 @@ from harness.steady import SteadyClients
 ACME = {"authorization": "Bearer acme-demo-key"}
 GLOBEX = {"authorization": "Bearer globex-demo-key"}
 TOKENS_A_DAY = 20_000
+MODULE = DIST / "ragweir.wasm"
 
 
 def numbered(edition):
@@ -27,8 +28,15 @@ def edition_of(reply):
     return int(reply.headers["x-ratelimit-limit-requests"]) - 1_000_000
 
 
-def publish(stack, policy):
-    script = [ROOT / "envoy/publish-policy.sh", stack.write(policy), DIST / "ragweir.wasm"]
+def next_release(stack):
+    """The module with an empty custom section, which Envoy takes for other code and gives a VM of its own."""
+    module = stack.directory / "next.wasm"
+    module.write_bytes(MODULE.read_bytes() + b"\x00\x05\x04next")
+    return module
+
+
+def publish(stack, policy, module=MODULE):
+    script = [ROOT / "envoy/publish-policy.sh", stack.write(policy), module]
     return subprocess.run(
         [*script, stack.directory / "ragweir-filter.yaml"],
         env=os.environ | {"PATH": f"{DIST}:{os.environ['PATH']}"},
@@ -54,9 +62,10 @@ async def test_reloads_under_load_lose_nothing_and_a_wrong_policy_changes_nothin
         # A fill that outlasts every reload, with a waiter under each policy.
         slow = [ask_slowly()]
         await eventually(lambda: any(call.path == "/metered" for call in backend.calls))
-        for edition in [1, 2, 3]:
+        upgraded = next_release(stack)
+        for edition, module in [(1, MODULE), (2, upgraded), (3, upgraded)]:
             slow.append(ask_slowly())
-            assert (await asyncio.to_thread(publish, stack, numbered(edition))).returncode == 0
+            assert (await asyncio.to_thread(publish, stack, numbered(edition), module)).returncode == 0
             await in_force(edition)
         # Longer than a lease that nobody renews.
         await asyncio.sleep(3.5)
@@ -71,10 +80,12 @@ async def test_reloads_under_load_lose_nothing_and_a_wrong_policy_changes_nothin
         draft.rename(published)
         await gateway.process.until(lambda: "config update rejected" in gateway.process.log)
         assert "the policy is refused" in gateway.process.log
+        stats = await gateway.http.get(f"http://{gateway.envoy_admin}/stats?filter=update_rejected")
+        assert "extension_config_discovery.http_filter.ragweir.update_rejected: 1\n" in stats.text
         await load.served(30)
         await in_force(3)
 
-        assert (await asyncio.to_thread(publish, stack, numbered(5))).returncode == 0
+        assert (await asyncio.to_thread(publish, stack, numbered(5), upgraded)).returncode == 0
         await in_force(5)
 
     assert {reply.status for _, reply in load.replies} == {200}

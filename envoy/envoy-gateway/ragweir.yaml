@@ -1,0 +1,128 @@
+# ragweir on the HTTPRoute `rag` of the Gateway `eg`. It has not run on a cluster: see docs/envoy.md.
+# The route needs a SecurityPolicy of your own that verifies JWTs.
+apiVersion: gateway.envoyproxy.io/v1alpha1
+kind: EnvoyExtensionPolicy
+metadata:
+  name: ragweir
+spec:
+  targetRefs:
+    - { group: gateway.networking.k8s.io, kind: HTTPRoute, name: rag }
+  wasm:
+    - name: ragweir
+      code:
+        type: HTTP
+        # Serve dist/ragweir.wasm here, and add its checksum as `sha256`.
+        http: { url: "https://files.example.com/ragweir.wasm" }
+      env:
+        hostKeys: [RAGWEIR_BRIDGE_SECRET]
+      config:
+        hold_headers: false
+        tenant: { claim: tenant }
+        limits:
+          rpm: { requests: 600/min, burst: 100 }
+        routes:
+          - name: ask
+            match: { path: /v1/ask }
+            question: /question
+            limits: [rpm]
+            answer:
+              documents: /sources/*/id
+            cache:
+              ttl: 5m
+              # Users share answers only with those in exactly the same groups.
+              share: [{ claim: groups }]
+---
+apiVersion: gateway.envoyproxy.io/v1alpha1
+kind: BackendTrafficPolicy
+metadata:
+  name: ragweir
+spec:
+  targetRefs:
+    - { group: gateway.networking.k8s.io, kind: HTTPRoute, name: rag }
+  # Adds Envoy's buffer filter, which keeps a request from the backend until ragweir has decided.
+  requestBuffer: { limit: 16Mi }
+  # This covers a whole streamed answer.
+  timeout:
+    http: { requestTimeout: 3600s }
+---
+# Name it in the Gateway's `infrastructure.parametersRef`, or merge it into the EnvoyProxy that you have.
+apiVersion: gateway.envoyproxy.io/v1alpha1
+kind: EnvoyProxy
+metadata:
+  name: ragweir
+spec:
+  # Gives authentication, authorization, ragweir, buffer. By default Wasm comes after the buffer filter
+  # and before authorization, which a hit would then skip.
+  filterOrder:
+    - { name: envoy.filters.http.wasm, after: envoy.filters.http.jwt_authn }
+    - { name: envoy.filters.http.rbac, before: envoy.filters.http.wasm }
+  provider:
+    type: Kubernetes
+    kubernetes:
+      envoyDeployment:
+        container:
+          env:
+            - name: RAGWEIR_BRIDGE_SECRET
+              valueFrom:
+                secretKeyRef: { name: ragweir, key: RAGWEIR_BRIDGE_SECRET }
+  # Turns parts of the counters' names into labels.
+  bootstrap:
+    type: Merge
+    value: |
+      stats_config:
+        stats_tags:
+          - { tag_name: route, regex: '^wasmcustom\.ragweir\.(route\.([^.]+)\.)' }
+          - { tag_name: outcome, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?outcome(\.([^.]+))' }
+          - { tag_name: reason, regex: '^wasmcustom\.ragweir\.route\..*(\.reason\.([^.]+))$' }
+          - { tag_name: limit, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?limit(\.([^.]+))\.refusals$' }
+          - { tag_name: event, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?event(\.([^.]+))$' }
+---
+# Adds a cluster for the bridges of ../kubernetes-bridge.yaml. Envoy Gateway ignores it unless
+# `extensionApis.enableEnvoyPatchPolicy` is set.
+apiVersion: gateway.envoyproxy.io/v1alpha1
+kind: EnvoyPatchPolicy
+metadata:
+  name: ragweir
+spec:
+  targetRef: { group: gateway.networking.k8s.io, kind: Gateway, name: eg }
+  type: JSONPatch
+  jsonPatches:
+    - type: type.googleapis.com/envoy.config.cluster.v3.Cluster
+      name: ragweir_bridge
+      operation:
+        op: add
+        path: ""
+        value:
+          name: ragweir_bridge
+          connect_timeout: 1s
+          type: STRICT_DNS
+          dns_lookup_family: V4_PREFERRED
+          load_assignment:
+            cluster_name: ragweir_bridge
+            endpoints:
+              - lb_endpoints:
+                  - endpoint:
+                      address:
+                        socket_address: { address: ragweir-bridge.ragweir.svc.cluster.local, port_value: 9700 }
+          circuit_breakers:
+            thresholds:
+              - { max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 100000 }
+          outlier_detection:
+            split_external_local_origin_errors: true
+            consecutive_local_origin_failure: 1
+            max_ejection_percent: 100
+          health_checks:
+            - http_health_check: { path: /readyz, host: ragweir-bridge, codec_client_type: HTTP2 }
+              interval: 1s
+              no_traffic_interval: 1s
+              timeout: 1s
+              healthy_threshold: 1
+              unhealthy_threshold: 1
+          common_lb_config: { update_merge_window: 0s, healthy_panic_threshold: { value: 1 } }
+          typed_extension_protocol_options:
+            envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+              "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+              explicit_http_config:
+                http2_protocol_options:
+                  max_concurrent_streams: 10000
+                  connection_keepalive: { interval: 5s, timeout: 5s }

@@ -1,0 +1,99 @@
+# ragweir in an Istio ingress gateway. It has not run on a cluster: see docs/envoy.md.
+# The gateway needs a RequestAuthentication of your own, and RAGWEIR_BRIDGE_SECRET in its environment.
+apiVersion: extensions.istio.io/v1alpha1
+kind: WasmPlugin
+metadata:
+  name: ragweir
+  namespace: istio-system
+spec:
+  selector:
+    matchLabels: { istio: ingressgateway }
+  # Serve dist/ragweir.wasm here, and add its checksum as `sha256`.
+  url: https://files.example.com/ragweir.wasm
+  # After authentication and authorization, which a hit would otherwise skip.
+  phase: STATS
+  vmConfig:
+    env:
+      - { name: RAGWEIR_BRIDGE_SECRET, valueFrom: HOST }
+  pluginConfig:
+    hold_headers: false
+    tenant: { claim: tenant }
+    limits:
+      rpm: { requests: 600/min, burst: 100 }
+    routes:
+      - name: ask
+        match: { path: /v1/ask }
+        question: /question
+        limits: [rpm]
+        answer:
+          documents: /sources/*/id
+        cache:
+          ttl: 5m
+          # Users share answers only with those in exactly the same groups.
+          share: [{ claim: groups }]
+---
+apiVersion: networking.istio.io/v1alpha3
+kind: EnvoyFilter
+metadata:
+  name: ragweir
+  namespace: istio-system
+spec:
+  workloadSelector:
+    labels: { istio: ingressgateway }
+  configPatches:
+    # Keeps a request from the backend until ragweir has decided. It buffers every request of the
+    # gateway, so add `portNumber` to `listener` if another port streams uploads or gRPC.
+    - applyTo: HTTP_FILTER
+      match:
+        context: GATEWAY
+        listener:
+          filterChain:
+            filter:
+              name: envoy.filters.network.http_connection_manager
+              subFilter: { name: envoy.filters.http.router }
+      patch:
+        operation: INSERT_BEFORE
+        value:
+          name: envoy.filters.http.buffer
+          typed_config:
+            "@type": type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
+            max_request_bytes: 16777216
+    # The bridges of ../kubernetes-bridge.yaml.
+    - applyTo: CLUSTER
+      match: { context: GATEWAY }
+      patch:
+        operation: ADD
+        value:
+          name: ragweir_bridge
+          connect_timeout: 1s
+          type: STRICT_DNS
+          dns_lookup_family: V4_PREFERRED
+          load_assignment:
+            cluster_name: ragweir_bridge
+            endpoints:
+              - lb_endpoints:
+                  - endpoint:
+                      address:
+                        socket_address: { address: ragweir-bridge.ragweir.svc.cluster.local, port_value: 9700 }
+          circuit_breakers:
+            thresholds:
+              - { max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 100000 }
+          outlier_detection:
+            split_external_local_origin_errors: true
+            consecutive_local_origin_failure: 1
+            max_ejection_percent: 100
+          health_checks:
+            - http_health_check: { path: /readyz, host: ragweir-bridge, codec_client_type: HTTP2 }
+              interval: 1s
+              no_traffic_interval: 1s
+              timeout: 1s
+              healthy_threshold: 1
+              unhealthy_threshold: 1
+          common_lb_config: { update_merge_window: 0s, healthy_panic_threshold: { value: 1 } }
+          typed_extension_protocol_options:
+            envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+              "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+              explicit_http_config:
+                http2_protocol_options:
+                  max_concurrent_streams: 10000
+                  connection_keepalive: { interval: 5s, timeout: 5s }

@@ -1,0 +1,90 @@
+"""The policy and the Envoy fragments in the Kubernetes manifests, in real Envoy. No control plane runs."""
+
+import json
+
+import pytest
+import yaml
+from harness import DIST, ROOT, policy
+
+BRIDGES = "ragweir-bridge.ragweir.svc.cluster.local:9700"
+SECRET = {"RAGWEIR_BRIDGE_SECRET": "a secret"}
+TYPES = "type.googleapis.com/envoy.extensions.filters.http"
+
+
+def specs(folder):
+    documents = yaml.safe_load_all((ROOT / "envoy" / folder / "ragweir.yaml").read_text())
+    return {document["kind"]: document["spec"] for document in documents}
+
+
+def istio():
+    plugin, patches = specs("istio")["WasmPlugin"], specs("istio")["EnvoyFilter"]["configPatches"]
+    patched = {patch["applyTo"]: patch["patch"]["value"] for patch in patches}
+    return {
+        "policy": plugin["pluginConfig"],
+        "variables": [entry["name"] for entry in plugin["vmConfig"]["env"] if entry["valueFrom"] == "HOST"],
+        "buffer": patched["HTTP_FILTER"],
+        "cluster": patched["CLUSTER"],
+        "claims_key": "payload",
+    }
+
+
+def envoy_gateway():
+    kinds = specs("envoy-gateway")
+    (wasm,), (patch,) = kinds["EnvoyExtensionPolicy"]["wasm"], kinds["EnvoyPatchPolicy"]["jsonPatches"]
+    limit = int(kinds["BackendTrafficPolicy"]["requestBuffer"]["limit"].removesuffix("Mi")) << 20
+    buffer = {"@type": f"{TYPES}.buffer.v3.Buffer", "max_request_bytes": limit}
+    return {
+        "policy": wasm["config"],
+        "variables": wasm["env"]["hostKeys"],
+        "buffer": {"name": "envoy.filters.http.buffer", "typed_config": buffer},
+        "cluster": patch["operation"]["value"],
+        "claims_key": "the-providers-name",
+    }
+
+
+def test_the_copied_fragments_are_what_ragweir_envoy_prints(stack):
+    printed = stack.envoy_config(policy(), "--parts", "--bridge", BRIDGES)
+    assert istio()["cluster"] == printed["clusters"][0]
+    assert envoy_gateway()["cluster"] == printed["clusters"][0]
+    bootstrap = yaml.safe_load(specs("envoy-gateway")["EnvoyProxy"]["bootstrap"]["value"])
+    assert bootstrap == {"stats_config": printed["stats_config"]}
+
+
+@pytest.mark.parametrize("manifest", [istio, envoy_gateway])
+async def test_the_fragments_serve_a_miss_and_a_hit(stack, backend, issuer, manifest):
+    parts = manifest()
+    config = stack.envoy_config(parts["policy"], "--jwks", issuer.jwks)
+    listener, clusters = config["static_resources"]["listeners"][0], config["static_resources"]["clusters"]
+    manager = listener["filter_chains"][0]["filters"][0]["typed_config"]
+    auth, *_, router = manager["http_filters"]
+    auth["typed_config"]["providers"]["tokens"]["payload_in_metadata"] = parts["claims_key"]
+    # Both control planes pass the policy as JSON, and set nothing else that matters here.
+    plugin = {
+        "configuration": {
+            "@type": "type.googleapis.com/google.protobuf.StringValue",
+            "value": json.dumps(parts["policy"] | {"bridge": {"timeout": "5s"}}),
+        },
+        "vm_config": {
+            "runtime": "envoy.wasm.runtime.v8",
+            "code": {"local": {"filename": str(DIST / "ragweir.wasm")}},
+            "environment_variables": {"host_env_keys": parts["variables"]},
+        },
+    }
+    wasm = {"name": "ragweir", "typed_config": {"@type": f"{TYPES}.wasm.v3.Wasm", "config": plugin}}
+    manager["http_filters"] = [auth, wasm, parts["buffer"], router]
+    clusters[:] = [clusters[0], parts["cluster"]]
+    # Envoy Gateway's defaults, which are far below `max_body`.
+    listener["per_connection_buffer_limit_bytes"] = 32 << 10
+    manager["http2_protocol_options"] = {"initial_stream_window_size": 64 << 10}
+    gateway = await stack.envoy(config, await stack.bridge(await stack.redis(), env=SECRET), env=SECRET)
+
+    def asker(**claims):
+        return issuer.bearer(**{"sub": "ann", "tenant": "acme", "groups": ["hr"]} | claims)
+
+    for http2 in [False, True]:
+        long = f"{http2} " * 80_000
+        assert await gateway.outcomes(2, long, headers=asker(), http2=http2) == ["miss", "hit"]
+        assert await gateway.outcomes(1, long * 4, headers=asker(), http2=http2) == ["bypass"]
+    assert (await gateway.ask(long, headers=asker(sub="bob"))).outcome == "hit"
+    assert (await gateway.ask(long, headers=asker(tenant="globex"))).outcome == "miss"
+    assert len(backend.calls) == 5
