@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import zlib
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -28,7 +29,8 @@ class Answer:
     gate: asyncio.Event | None = None
     """Holds the answer back until it is set."""
     chunks: list | None = None
-    """Streamed in place of `body`, as text/event-stream unless `headers` says otherwise."""
+    """Streamed in place of `body`, as text/event-stream unless `headers` says otherwise.
+    An asyncio.Event among them holds back the rest until it is set."""
     chunk_delay: float = 0.005
     cut: bool = False
     """Drops the connection after the chunks, or halfway through the body."""
@@ -47,6 +49,15 @@ class Answer:
         return gzip.compress(content) if self.gzip else content
 
 
+def compressed(chunks):
+    """One gzip stream, flushed after each chunk as a streaming server does."""
+    packer = zlib.compressobj(wbits=31)
+    for chunk in chunks:
+        is_gate = isinstance(chunk, asyncio.Event)
+        yield chunk if is_gate else packer.compress(chunk) + packer.flush(zlib.Z_SYNC_FLUSH)
+    yield packer.flush()
+
+
 class Backend:
     def __init__(self):
         self.calls = []
@@ -57,6 +68,12 @@ class Backend:
     def script(self, *answers):
         """The next calls get these, in order; later ones get `default`."""
         self._script.extend(answers)
+
+    def reset(self):
+        """For the next test on the same gateway."""
+        self.calls.clear()
+        self._script.clear()
+        self.default = Answer()
 
     async def __aenter__(self):
         server = web.Server(self._handle, auto_decompress=False, access_log=None)
@@ -98,8 +115,11 @@ class Backend:
         response.headers.update(answer.headers)
         await response.prepare(request)
         if answer.gzip and answer.chunks is not None:
-            chunks = [gzip.compress(b"".join(chunks))]
+            chunks = compressed(chunks)
         for chunk in chunks:
+            if isinstance(chunk, asyncio.Event):
+                await chunk.wait()
+                continue
             await response.write(chunk)
             if answer.chunks is not None or answer.cut:
                 await asyncio.sleep(answer.chunk_delay)

@@ -1,0 +1,43 @@
+"""A module's tests share two gateways on its POLICY, and are kept apart by their tenants."""
+
+import asyncio
+import functools
+from types import SimpleNamespace
+
+import pytest
+import pytest_asyncio
+from harness import Backend
+from harness.crowd import gather_crowd
+from harness.stack import Stack
+from harness.tenant import Tenant, new_tenant
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def fleet(request, tmp_path_factory):
+    async with Backend() as backend, Stack(tmp_path_factory.mktemp("fleet"), backend) as stack:
+        redis = await stack.redis()
+        gateways = await asyncio.gather(*(stack.up(request.module.POLICY, redis=redis) for _ in range(2)))
+        yield SimpleNamespace(backend=backend, redis=redis, gateways=gateways)
+
+
+@pytest.fixture
+def origin(fleet):
+    """The fleet's backend."""
+    fleet.backend.reset()
+    return fleet.backend
+
+
+@pytest.fixture
+def near(fleet):
+    return Tenant(fleet.gateways[0], new_tenant())
+
+
+@pytest.fixture
+def far(fleet, near):
+    """The same tenant, on the other gateway."""
+    return Tenant(fleet.gateways[1], near.name)
+
+
+@pytest.fixture
+def crowd(fleet, origin, near, far):
+    return functools.partial(gather_crowd, origin, fleet.redis, [near, far])
