@@ -62,10 +62,9 @@ async def test_reloads_under_load_lose_nothing_and_a_wrong_policy_changes_nothin
         # A fill that outlasts every reload, with a waiter under each policy.
         slow = [ask_slowly()]
         await eventually(lambda: any(call.path == "/metered" for call in backend.calls))
-        upgraded = next_release(stack)
-        for edition, module in [(1, MODULE), (2, upgraded), (3, upgraded)]:
+        for edition in [1, 2, 3]:
             slow.append(ask_slowly())
-            assert (await asyncio.to_thread(publish, stack, numbered(edition), module)).returncode == 0
+            assert (await asyncio.to_thread(publish, stack, numbered(edition))).returncode == 0
             await in_force(edition)
         # Longer than a lease that nobody renews.
         await asyncio.sleep(3.5)
@@ -85,7 +84,7 @@ async def test_reloads_under_load_lose_nothing_and_a_wrong_policy_changes_nothin
         await load.served(30)
         await in_force(3)
 
-        assert (await asyncio.to_thread(publish, stack, numbered(5), upgraded)).returncode == 0
+        assert (await asyncio.to_thread(publish, stack, numbered(5))).returncode == 0
         await in_force(5)
 
     assert {reply.status for _, reply in load.replies} == {200}
@@ -107,3 +106,10 @@ async def test_reloads_under_load_lose_nothing_and_a_wrong_policy_changes_nothin
         return reported == (10 * len(questions), 10, len(load.replies))
 
     await eventually(all_reported)
+
+    # Envoy drops the old module's VM with its last request, so only the replies are promised here.
+    async with SteadyClients(gateway, headers=GLOBEX) as load:
+        assert (await asyncio.to_thread(publish, stack, numbered(6), next_release(stack))).returncode == 0
+        await in_force(6)
+        await load.served(30)
+    assert {(reply.status, edition_of(reply)) for _, reply in load.replies} == {(200, 5), (200, 6)}
