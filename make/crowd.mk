@@ -1,0 +1,5 @@
+.PHONY: crowd
+
+crowd: build
+	@$(SETUP) envoy redis pytest
+	python scripts/crowd.py
