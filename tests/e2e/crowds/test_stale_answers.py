@@ -26,15 +26,11 @@ POLICY = policy(
         route("metered", cache=REVALIDATE | BACKGROUND, limits=["tokens", "requests"], answer=USAGE),
         route("gpu", cache=REVALIDATE | BACKGROUND, limits=["gpu"]),
         route("hot", cache=HOT),
+        route("hot-gpu", cache=HOT, limits=["gpu"]),
         route("cooling", cache=HOT | {"ttl": "600ms", "hot": {"hits": 3, "within": "1s"}}),
     ],
 )
 SHORT_LIVED = Answer(headers={"cache-control": "max-age=1"})
-
-
-def calls_of(origin, tenant):
-    """The keys of earlier tests may still be hot."""
-    return [call for call in origin.calls if call.headers["x-tenant-id"] == tenant.name]
 
 
 async def go_stale(tenant, route, *questions):
@@ -93,7 +89,9 @@ async def test_a_failing_backend_is_not_asked_for_a_refresh_by_every_stale_hit(o
         assert (await near.ask("background")).outcome == "stale"
         await asyncio.sleep(0.01)
     seconds = asyncio.get_running_loop().time() - started
-    assert 1 <= len(origin.calls) - 1 <= 2 + 2 * seconds
+    refreshes, origin.default = len(origin.calls) - 1, Answer()
+    await near.until("hit", "background")
+    assert 1 <= refreshes <= 2 + 2 * seconds
 
 
 async def test_a_refresh_that_is_denied_ends_stale_serving(origin, near, far):
@@ -233,6 +231,26 @@ async def test_a_hot_key_is_refreshed_unasked_and_listed_until_the_backend_refus
     assert len(origin.calls) <= 2
 
 
+async def test_a_hot_refresh_waits_for_a_slot(origin, near):
+    origin.script(Answer(), holder := Answer(gate=asyncio.Event()))
+    origin.default = Answer(status=401)
+    await near.ask("hot-gpu")
+
+    async def holds_the_slot():
+        call = near.start("gpu")
+        await eventually(lambda: call.done() or len(origin.calls) == 2)
+        return not call.done() and call
+
+    holding = await eventually(holds_the_slot)
+    for _ in range(2):
+        await near.ask("hot-gpu")
+    await near.counted("route.hot-gpu.event.refresh-skipped")
+    assert len(origin.calls) == 2
+    holder.gate.set()
+    await holding
+    await eventually(lambda: len(origin.calls) == 3)
+
+
 async def test_a_key_that_cools_is_no_longer_refreshed(origin, near):
     async def is_refreshed():
         await near.ask("cooling")
@@ -241,7 +259,7 @@ async def test_a_key_that_cools_is_no_longer_refreshed(origin, near):
     await eventually(is_refreshed)
     # A count is gone within two windows.
     await asyncio.sleep(2.2)
-    calls = len(calls_of(origin, near))
+    calls = len(origin.calls)
     await asyncio.sleep(1.2)
-    assert len(calls_of(origin, near)) == calls
+    assert len(origin.calls) == calls
     assert (await near.ask("cooling")).outcome == "miss"

@@ -113,7 +113,7 @@ LARGE = {
 async def test_an_answer_too_large_to_store_arrives_whole_and_its_usage_is_counted(account, origin, kind):
     answer = LARGE[kind]
     origin.script(answer)
-    reply = await account.ask(CHAT, headers=IDENTITY)
+    reply = await account.ask(CHAT, headers=IDENTITY, http2=answer.gzip)
     assert reply.body == (b"".join(answer.chunks) if answer.chunks else json.dumps(answer.body).encode())
     await account.settles_at(4242)
     assert (await account.ask(CHAT)).outcome == "miss"
