@@ -41,6 +41,7 @@ POLICY = policy(
     plan={"header": "x-plan"},
     plans={
         "slow": {"pace": {"requests": "1/s", "burst": 1}},
+        "unmetered": {"tokens": "unlimited"},
         "hourly": {"pace": {"requests": "1/h"}},
     },
     routes=[

@@ -8,6 +8,7 @@ import zlib
 import httpx
 import pytest
 from harness import Answer, eventually
+from harness.tenant import BUDGET
 from harness.wire import (
     DONE,
     chat_chunk,
@@ -174,9 +175,10 @@ async def test_unreadable_gzip_is_never_stored_or_passed_off_as_whole(account, o
     body = UNREADABLE[kind]()
     origin.default = Answer(body, headers={"content-encoding": "gzip"})
     assert await raw(account, "q", GZIP) == ("gzip", body)
-    await account.settles_at(1000, 1000 + len(body))
+    await account.settles_at(1000, BUDGET)
+    # What had been inflated is charged by its size, which can leave the tenant in debt.
     with pytest.raises(httpx.TransportError):
-        await raw(account, "q", IDENTITY)
+        await raw(account, "q", IDENTITY | {"x-plan": "unmetered"})
     assert len(origin.calls) == 2
 
 
