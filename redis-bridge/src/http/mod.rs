@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::Next;
+use axum::middleware::{Next, map_request};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -17,9 +17,8 @@ use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use ragweir_protocol::Hasher;
 use subtle::ConstantTimeEq;
-use tokio::io::Interest;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 
 const MOST_CONNECTIONS: usize = 4096;
@@ -57,13 +56,19 @@ pub async fn serve(listener: TcpListener, router: Router, shutdown: impl Future<
             };
             _ = stream.set_nodelay(true);
             let (builder, watcher) = (builder.clone(), graceful.watcher());
-            let service = TowerToHyperService::new(router.clone());
+            let asked = Arc::new(Notify::new());
+            let note = asked.clone();
+            let noting = map_request(move |request: Request| {
+                note.notify_one();
+                std::future::ready(request)
+            });
+            let service = TowerToHyperService::new(router.clone().layer(noting));
             tokio::spawn(async move {
-                // A peer that never speaks must not keep its place.
-                let spoke = timeout(READ_TIMEOUT, stream.ready(Interest::READABLE)).await;
-                if spoke.is_ok() {
-                    let connection = builder.serve_connection(TokioIo::new(stream), service);
-                    _ = watcher.watch(connection).await;
+                let connection = builder.serve_connection(TokioIo::new(stream), service);
+                // hyper's own timeouts start only once it knows which HTTP the peer speaks.
+                tokio::select! {
+                    _ = watcher.watch(connection) => {}
+                    Err(_) = timeout(READ_TIMEOUT, asked.notified()) => {}
                 }
                 drop(place);
             });

@@ -1,23 +1,17 @@
 //! A connection to one Redis that mends itself. While it is down, commands fail at once.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use redis::{Cmd, ErrorKind, FromRedisValue, RedisError, ServerErrorKind, Value};
+use redis::{Cmd, FromRedisValue, RedisError, ServerErrorKind, Value};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 
-use super::address::{Address, Connection, OnPush};
-use super::keys;
+use super::connection::{Connection, is};
+use super::finder::Finder;
+use super::keeper::{Keeper, QUIET_PERIOD};
 use crate::metrics::Metrics;
 use crate::store::Unavailable;
-
-const CHECK_EVERY: Duration = Duration::from_millis(500);
-const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
-const QUIET_PERIOD: Duration = Duration::from_secs(10);
 
 /// A Lua script, sent whole only when Redis does not have it.
 pub struct Script {
@@ -44,18 +38,18 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn open(address: Address, on_push: impl OnPush, metrics: Metrics) -> Self {
+    pub fn open(finder: Arc<Finder>, metrics: Metrics) -> Self {
         let (current, connection) = watch::channel(None);
         let suspect = Arc::new(Notify::new());
         let keeper = Keeper {
-            address,
+            finder,
             current,
             suspect: suspect.clone(),
         };
         Self {
             connection,
             suspect,
-            keeper: tokio::spawn(keeper.run(on_push)),
+            keeper: tokio::spawn(keeper.run()),
             last_complaint: None.into(),
             metrics,
         }
@@ -99,12 +93,7 @@ impl Link {
     pub async fn send(&self, command: &Cmd) -> Result<Result<Value, RedisError>, Unavailable> {
         let mut connection = self.connection.borrow().clone().ok_or(Unavailable)?;
         let started = Instant::now();
-        let mut reply = connection.send(command).await;
-        // A redirected command did not run, and the library has learnt its new place since.
-        if reply.as_ref().is_err_and(|e| is(e, ServerErrorKind::Moved)) {
-            Box::pin(sleep(Duration::from_millis(10))).await;
-            reply = Box::pin(connection.send(command)).await;
-        }
+        let reply = connection.send(command).await;
         self.metrics.redis_latency(started.elapsed());
         Ok(reply)
     }
@@ -138,75 +127,5 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         self.keeper.abort();
-    }
-}
-
-fn is(error: &RedisError, kind: ServerErrorKind) -> bool {
-    error.kind() == ErrorKind::Server(kind)
-}
-
-struct Keeper {
-    address: Address,
-    current: watch::Sender<Option<Connection>>,
-    suspect: Arc<Notify>,
-}
-
-impl Keeper {
-    async fn run(self, on_push: impl OnPush) {
-        let redis = self.address.to_string();
-        let mut reported = false;
-        loop {
-            let error = match timeout(CONNECT_TIMEOUT, self.connect(on_push.clone())).await {
-                Ok(Ok(connection)) => {
-                    tracing::info!(redis, "connected to Redis");
-                    reported = false;
-                    self.current.send_replace(Some(connection.clone()));
-                    let error = self.watch(connection).await;
-                    self.current.send_replace(None);
-                    error
-                }
-                Ok(Err(error)) => error,
-                Err(elapsed) => elapsed.into(),
-            };
-            if !std::mem::replace(&mut reported, true) {
-                tracing::warn!(redis, %error, "Redis is unreachable; trying until it is back");
-            }
-            sleep(RECONNECT_PAUSE).await;
-        }
-    }
-
-    async fn connect(&self, on_push: impl OnPush) -> anyhow::Result<Connection> {
-        let mut connection = self.address.connect(on_push).await?;
-        check(&mut connection).await?;
-        match connection.subscribe(keys::ENDINGS_CHANNEL).await {
-            Err(error) if is(&error, ServerErrorKind::NoPerm) => tracing::warn!(
-                "this Redis user may not subscribe, so waiters are woken late: grant it &ragweir:*"
-            ),
-            subscribed => subscribed?,
-        }
-        Ok(connection)
-    }
-
-    /// Returns why the connection is no longer of use.
-    async fn watch(&self, mut connection: Connection) -> anyhow::Error {
-        loop {
-            _ = timeout(CHECK_EVERY, self.suspect.notified()).await;
-            if let Err(error) = check(&mut connection).await {
-                return error;
-            }
-            sleep(RECONNECT_PAUSE).await;
-        }
-    }
-}
-
-/// A script that may write, which a demoted primary refuses though its sockets stay open. In a Cluster
-/// it goes to the log's shard; trouble with another shard is the library's to mend.
-async fn check(connection: &mut Connection) -> anyhow::Result<()> {
-    let mut command = redis::cmd("EVAL");
-    command.arg("#!lua flags=allow-oom\nreturn 1");
-    command.arg(1).arg(keys::LOG);
-    match timeout(CHECK_TIMEOUT, connection.send(&command)).await? {
-        Err(error) if error.redirect_node().is_none() => Err(error.into()),
-        _ => Ok(()),
     }
 }

@@ -1,8 +1,13 @@
 //! The store, in Redis.
 
 mod address;
+mod connection;
+mod endings;
+mod finder;
+mod keeper;
 mod keys;
 mod link;
+mod sentinel;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -12,10 +17,12 @@ use ragweir_protocol::sealed::HEAD_LEN;
 use ragweir_protocol::{
     Bucket, Charge, Correction, Digest, Ending, LEASE, Lease, Level, PASS, Position, Recall, millis,
 };
-use redis::{Cmd, InfoDict, PushInfo, PushKind, Value};
+use redis::{Cmd, InfoDict};
 use tokio::sync::broadcast;
 
 use self::address::Address;
+use self::endings::Endings;
+use self::finder::Finder;
 use self::link::{Link, Script};
 use crate::metrics::Metrics;
 use crate::store::{
@@ -34,7 +41,7 @@ pub struct RedisStore {
     cache: Arc<Link>,
     /// Holds the log and the buckets. The same as `cache` unless a second Redis is named.
     control: Arc<Link>,
-    endings: broadcast::Sender<Digest>,
+    endings: Endings,
 }
 
 impl RedisStore {
@@ -48,26 +55,14 @@ impl RedisStore {
         control: Option<&str>,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
-        let endings = broadcast::Sender::new(1024);
-        let announce = endings.clone();
-        let on_push = move |push: PushInfo| {
-            if let (PushKind::Message, Some(Value::BulkString(name))) =
-                (push.kind, push.data.get(1))
-                && let Some(key) = keys::key_of_entry(name)
-            {
-                _ = announce.send(key);
-            }
-            Ok(())
-        };
-        let open = |urls| -> anyhow::Result<_> {
-            let link = Link::open(Address::parse(urls)?, on_push.clone(), metrics.clone());
-            Ok(Arc::new(link))
-        };
-        let cache = open(cache)?;
-        let control = control.map_or_else(|| Ok(cache.clone()), open)?;
+        let finder = |urls| Address::parse(urls).map(|address| Arc::new(Finder::new(address)));
+        let link = |finder| Arc::new(Link::open(finder, metrics.clone()));
+        let (cache, control) = (finder(cache)?, control.map(finder).transpose()?);
+        let endings = Endings::listen(cache.clone());
+        let cache = link(cache);
         Ok(Self {
+            control: control.map_or_else(|| cache.clone(), link),
             cache,
-            control,
             endings,
         })
     }
@@ -75,6 +70,7 @@ impl RedisStore {
     pub async fn connected(&self) {
         self.cache.connected().await;
         self.control.connected().await;
+        self.endings.listening().await;
     }
 
     pub(crate) fn is_connected(&self) -> bool {

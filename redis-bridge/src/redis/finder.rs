@@ -1,0 +1,100 @@
+//! Finds a node to talk to, whatever the topology.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{bail, ensure};
+use futures_util::future::select_ok;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, InfoDict};
+use tokio::time::timeout;
+
+use super::address::Address;
+use super::connection::{CONNECT_TIMEOUT, dial, host_and_port};
+use super::sentinel;
+
+pub struct Finder {
+    pub address: Address,
+    /// A Cluster's primaries as last seen, for when every node that was named is down.
+    remembered: Mutex<Vec<ConnectionInfo>>,
+}
+
+/// A primary, or any node of a Cluster.
+pub struct Node {
+    pub info: ConnectionInfo,
+    pub connection: MultiplexedConnection,
+    pub in_cluster: bool,
+}
+
+impl Finder {
+    pub fn new(address: Address) -> Self {
+        Self {
+            address,
+            remembered: Mutex::default(),
+        }
+    }
+
+    pub async fn find(&self, settings: &AsyncConnectionConfig) -> anyhow::Result<Node> {
+        if let Some(monitored) = &self.address.sentinel {
+            let primary = sentinel::primary(&self.address.nodes, monitored).await?;
+            return greet(&primary, settings).await;
+        }
+        let failure = match first_to_answer(&self.address.nodes, settings).await {
+            Ok(node) => return Ok(node),
+            Err(failure) => failure,
+        };
+        let remembered = self.remembered().clone();
+        let found = first_to_answer(&remembered, settings).await;
+        found.ok().filter(|node| node.in_cluster).ok_or(failure)
+    }
+
+    /// `primaries` are reached with the credentials and the TLS of `like`.
+    pub fn remember(&self, primaries: &[String], like: &ConnectionInfo) {
+        let sibling = |name: &String| {
+            let mut addr = like.addr().clone();
+            let (ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. }) =
+                &mut addr
+            else {
+                return None;
+            };
+            (*host, *port) = host_and_port(name)?;
+            Some(like.clone().set_addr(addr))
+        };
+        if !primaries.is_empty() {
+            *self.remembered() = primaries.iter().filter_map(sibling).collect();
+        }
+    }
+
+    fn remembered(&self) -> MutexGuard<'_, Vec<ConnectionInfo>> {
+        let remembered = self.remembered.lock();
+        remembered.unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// All at once, so that a frozen node delays nothing.
+async fn first_to_answer(
+    nodes: &[ConnectionInfo],
+    settings: &AsyncConnectionConfig,
+) -> anyhow::Result<Node> {
+    ensure!(!nodes.is_empty(), "no Redis is named");
+    let greetings = nodes.iter().map(|node| Box::pin(greet(node, settings)));
+    Ok(select_ok(greetings).await?.0)
+}
+
+async fn greet(node: &ConnectionInfo, settings: &AsyncConnectionConfig) -> anyhow::Result<Node> {
+    let mut connection = dial(node, settings).await?;
+    let info = redis::cmd("INFO");
+    let info = info.query_async::<InfoDict>(&mut connection);
+    let info = timeout(CONNECT_TIMEOUT, info).await??;
+    if info.contains_key(&"sentinel_masters") {
+        bail!("this is a Sentinel: add ?master=NAME to its URL");
+    }
+    let in_cluster = info.get("cluster_enabled") == Some(1);
+    if !in_cluster && info.get::<String>("role").as_deref() != Some("master") {
+        bail!("this is a replica: name the primary, or Sentinels with ?master=NAME");
+    }
+    Ok(Node {
+        info: node.clone(),
+        connection,
+        in_cluster,
+    })
+}

@@ -1,0 +1,119 @@
+//! Keeps a link connected: checks its health, and connects afresh when it fails.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::ConnectionInfo;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::connection::{Connection, settings};
+use super::finder::Finder;
+use super::{keys, sentinel};
+
+pub const CHECK_EVERY: Duration = Duration::from_millis(500);
+pub const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
+pub const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+/// The least time between two complaints in the log.
+pub const QUIET_PERIOD: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Keeper {
+    pub finder: Arc<Finder>,
+    pub current: watch::Sender<Option<Connection>>,
+    /// Asks for a health check now.
+    pub suspect: Arc<Notify>,
+}
+
+impl Keeper {
+    pub async fn run(self) {
+        let redis = self.finder.address.to_string();
+        let mut reported: Option<(String, Instant)> = None;
+        loop {
+            let error = match timeout(CONNECT_TIMEOUT, self.connect()).await {
+                Ok(Ok((connection, node))) => {
+                    tracing::info!(redis, node = %node.addr(), "connected to Redis");
+                    reported = None;
+                    self.current.send_replace(Some(connection.clone()));
+                    let error = tokio::select! {
+                        error = self.watch(connection, &node) => error,
+                        error = self.deposed(&node) => error,
+                    };
+                    self.current.send_replace(None);
+                    error
+                }
+                Ok(Err(error)) => error,
+                Err(elapsed) => elapsed.into(),
+            };
+            let error = without_arguments(&error);
+            let is_news =
+                |(last, at): &(String, Instant)| *last != error && at.elapsed() > QUIET_PERIOD;
+            if reported.as_ref().is_none_or(is_news) {
+                tracing::warn!(
+                    redis,
+                    error,
+                    "Redis is unreachable; trying until it is back"
+                );
+                reported = Some((error, Instant::now()));
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn connect(&self) -> anyhow::Result<(Connection, ConnectionInfo)> {
+        let node = self.finder.find(&settings()).await?;
+        let mut connection = if node.in_cluster {
+            Connection::to_cluster_of(node.info.clone()).await?
+        } else {
+            Connection::Single(node.connection)
+        };
+        self.check(&mut connection, &node.info).await?;
+        Ok((connection, node.info))
+    }
+
+    /// Returns why the connection is no longer of use.
+    async fn watch(&self, mut connection: Connection, node: &ConnectionInfo) -> anyhow::Error {
+        loop {
+            _ = timeout(CHECK_EVERY, self.suspect.notified()).await;
+            if let Err(error) = self.check(&mut connection, node).await {
+                return error;
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn deposed(&self, node: &ConnectionInfo) -> anyhow::Error {
+        let address = &self.finder.address;
+        match &address.sentinel {
+            Some(monitored) => sentinel::deposed(&address.nodes, monitored, node.addr()).await,
+            None => std::future::pending().await,
+        }
+        anyhow::anyhow!("the Sentinels name another primary")
+    }
+
+    async fn check(
+        &self,
+        connection: &mut Connection,
+        node: &ConnectionInfo,
+    ) -> anyhow::Result<()> {
+        // A script that may write, which a demoted primary refuses though its sockets stay open.
+        let mut script = redis::cmd("EVAL");
+        script.arg("#!lua flags=allow-oom\nreturn 1");
+        script.arg(1).arg(keys::LOG);
+        timeout(CHECK_TIMEOUT, connection.send(&script)).await??;
+        // The library mends a Cluster's closed connections, but would wait for ever on a silent one,
+        // and never learn who has taken over its slots.
+        let primaries = timeout(CHECK_TIMEOUT, connection.ping_primaries()).await?;
+        self.finder.remember(&primaries, node);
+        Ok(())
+    }
+}
+
+/// A server or proxy that does not know `HELLO` quotes its arguments, and the password is one.
+fn without_arguments(error: &anyhow::Error) -> String {
+    let text = error.to_string();
+    if text.contains("unknown command") {
+        return "the server lacks a command: ragweir needs Redis 7 or later, with RESP3".to_owned();
+    }
+    text
+}
