@@ -1,0 +1,1 @@
+"""Runs a fleet on loopback, loads it, breaks it and checks its answers: for drills, soaks and tests."""

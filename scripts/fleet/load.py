@@ -1,0 +1,114 @@
+"""Steady requests and purges, which do not slow down when the fleet does."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+import aiohttp
+
+from fleet.history import HUNG_AFTER, Exchange, History, Purge, Question, digest
+
+POLICY = Path(__file__).with_name("policy.yaml")
+PURGES_PER_SECOND = 3
+PROBES = 12
+# Every probe asks something new.
+probe_numbers = itertools.count(-1, -1)
+
+
+class Addresses(Protocol):
+    @property
+    def listen(self) -> str: ...
+    @property
+    def admin(self) -> str: ...
+
+
+def popular_question() -> Question:
+    """Every tenant asks the same few, so that a mix-up between tenants would show."""
+    return Question(random.choice(["acme", "globex", "{initech}", "tight"]), int(30 * random.random() ** 2))
+
+
+class Load:
+    def __init__(self, history: History, gateways: Sequence[Addresses], http: aiohttp.ClientSession) -> None:
+        self.history, self._gateways, self._http = history, gateways, http
+
+    async def ask(self, question: Question, gateway: int, headers: dict[str, str] | None = None) -> Exchange:
+        # Gateways on different ports are one site, and the host is part of the key.
+        headers = {"host": "rag.test", "x-tenant-id": question.tenant, **(headers or {})}
+        url = f"http://{self._gateways[gateway].listen}/v1/ask"
+        content = {"question": str(question.number), "kb": question.namespace}
+        started, status, cache_status, body = time.monotonic(), None, "", b""
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async with (
+                asyncio.timeout(HUNG_AFTER),
+                self._http.post(url, json=content, headers=headers) as reply,
+            ):
+                body = digest(await reply.read())
+                status, cache_status = reply.status, reply.headers.get("cache-status", "")
+        exchange = Exchange(question, gateway, started, time.monotonic(), status, cache_status, body)
+        self.history.exchanges.append(exchange)
+        return exchange
+
+    async def ask_anywhere(self, question: Question) -> None:
+        """A few refetch or skip the cache."""
+        headers = random.choices(
+            [{}, {"cache-control": "no-cache"}, {"cache-control": "no-store"}], [48, 1, 1]
+        )
+        await self.ask(question, random.randrange(len(self._gateways)), headers[0])
+
+    async def purge(self, question: Question) -> None:
+        """Purges its document, its namespace or its tenant. One that fails promises nothing."""
+        scopes = [(question.document, None), (None, question.namespace), (None, None)]
+        document, namespace = random.choices(scopes, [8, 1, 1])[0]
+        content: dict[str, object] = {"tenant": question.tenant}
+        content |= {"documents": [document]} if document else {"namespace": namespace} if namespace else {}
+        url, sent = f"http://{random.choice(self._gateways).admin}/v1/purge", time.monotonic()
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async with asyncio.timeout(HUNG_AFTER), self._http.post(url, json=content) as reply:
+                if reply.status == 200:
+                    purge = Purge(question.tenant, document, namespace, sent, time.monotonic())
+                    self.history.purges[question.tenant].append(purge)
+
+    async def is_shared(self) -> bool:
+        """Whether new answers, enough to touch every shard, each reach the next gateway through Redis."""
+        for number in itertools.islice(probe_numbers, PROBES):
+            question, count = Question(f"probe-{number % PROBES}", number), len(self._gateways)
+            filled = await self.ask(question, number % count)
+            if "uri-miss" not in filled.cache_status:
+                return False
+            if not (await self.ask(question, (number + 1) % count)).from_cache:
+                return False
+        return True
+
+
+async def repeat(
+    per_second: float, act: Callable[[], Coroutine[None, None, None]], stop: asyncio.Event
+) -> None:
+    async with asyncio.TaskGroup() as group:
+        due = time.monotonic()
+        while not stop.is_set():
+            group.create_task(act())
+            due += 1 / per_second
+            await asyncio.sleep(due - time.monotonic())
+
+
+@asynccontextmanager
+async def steady_load(
+    history: History,
+    gateways: Sequence[Addresses],
+    per_second: float,
+    choose: Callable[[], Question] = popular_question,
+) -> AsyncIterator[Load]:
+    """When the block ends, every request has ended."""
+    stop = asyncio.Event()
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(connector=connector) as http, asyncio.TaskGroup() as group:
+        load = Load(history, gateways, http)
+        group.create_task(repeat(per_second, lambda: load.ask_anywhere(choose()), stop))
+        group.create_task(repeat(PURGES_PER_SECOND, lambda: load.purge(choose()), stop))
+        yield load
+        stop.set()
