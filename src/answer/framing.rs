@@ -112,10 +112,7 @@ impl Sse {
     }
 
     fn begin_value(&mut self, findings: &mut Findings) {
-        let name = self
-            .name
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&self.name);
+        let name = &self.name[..];
         self.after_colon = true;
         // A comment is not part of any event.
         self.in_event |= !name.is_empty();

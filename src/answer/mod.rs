@@ -47,6 +47,8 @@ pub struct Watcher {
     may_be_opaque: bool,
     findings: Findings,
     size: u64,
+    /// Bytes of a byte-order mark, which may be cut across chunks like anything else.
+    skipped: u64,
     kept: Result<Kept, Unstored>,
     finish: Option<Finish>,
 }
@@ -124,6 +126,7 @@ impl Watcher {
             framing,
             coding,
             size: 0,
+            skipped: 0,
             finish: None,
         }
     }
@@ -179,11 +182,15 @@ impl Watcher {
                 self.spoil(Unstored::NoRoom);
             }
         }
-        let is_first = self.size == 0;
+        let mark = "\u{feff}".as_bytes().iter().skip(self.size.min(3) as usize);
+        let marked = if self.size == self.skipped {
+            bytes.iter().zip(mark).take_while(|(a, b)| a == b).count()
+        } else {
+            0
+        };
         self.size += bytes.len() as u64;
-        if is_first {
-            bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        }
+        self.skipped += marked as u64;
+        bytes = bytes.get(marked..).unwrap_or_default();
         self.framing.feed(bytes, &mut self.findings);
         if self.findings.failed {
             self.spoil(Unstored::ErrorInside);
@@ -211,7 +218,7 @@ impl Watcher {
             .done_when
             .iter()
             .any(|check| matches!(check, Check::End(End::Body)));
-        let done = self.findings.done || (ends_with_body && self.size > 0);
+        let done = self.findings.done || (ends_with_body && self.size > self.skipped);
         let is_stream = self.framing.is_stream();
         let opaque = self.may_be_opaque && !reading.expects_json() && self.size > 0;
         let flaw = match finish {

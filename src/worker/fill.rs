@@ -83,7 +83,7 @@ impl Worker {
         flight.ahead = Duration::ZERO;
         if self.refreshes >= MOST_REFRESHES {
             self.counters.event(&ticket.route, Event::RefreshSkipped);
-            self.release(&flight, Ending::Left);
+            self.release(&flight.key, flight.id, Ending::Left);
             return self.look_again(flight);
         }
         self.refreshes += 1;
@@ -118,7 +118,7 @@ impl Worker {
         let held = Held::found(found, cache, Vouch::of_read(compared.read, sent), self.now);
         self.hand_out(&mut flight, &held, Outcome::Hit(Tier::Similar));
         if flight.waiters.is_empty() {
-            self.release(&flight, Ending::Left);
+            self.release(&flight.key, flight.id, Ending::Left);
         }
         self.look_again(flight);
     }
@@ -127,7 +127,7 @@ impl Worker {
     fn appoint(&mut self, mut flight: Box<Flight>, born: Option<Position>, comparison: Bytes) {
         let Some((_, mut filler)) = self.next_waiter(&mut flight) else {
             if born.is_some() {
-                self.release(&flight, Ending::Left);
+                self.release(&flight.key, flight.id, Ending::Left);
             }
             return self.close_flight(&flight);
         };
@@ -202,7 +202,11 @@ impl Worker {
         };
         if flight.waiters.is_empty() {
             if fill.born.is_some() {
-                self.release(&flight, if failed { Ending::Failed } else { Ending::Left });
+                self.release(
+                    &flight.key,
+                    flight.id,
+                    if failed { Ending::Failed } else { Ending::Left },
+                );
             }
             return self.close_flight(&flight);
         }
@@ -224,6 +228,9 @@ impl Worker {
             self.hot.forget(&fill.key);
         }
         let Some(mut flight) = self.flight_of(&fill) else {
+            if why == Unstored::Denied && fill.stale.is_some() {
+                self.release(&fill.key, 0, Ending::Denied);
+            }
             return;
         };
         // A hot refresh with an expired credential says nothing against the answer that is still fresh.
@@ -240,7 +247,8 @@ impl Worker {
         }
         if fill.born.is_some() {
             self.release(
-                &flight,
+                &flight.key,
+                flight.id,
                 if why == Unstored::Denied {
                     Ending::Denied
                 } else {
@@ -284,6 +292,8 @@ impl Worker {
             return self.look_again(flight);
         };
         self.local.remove(&fill.key);
+        let versioned = whole.index_version.is_some()
+            || whole.documents.iter().any(|used| used.version.is_some());
         let store = Store {
             key: Bytes::copy_from_slice(&fill.key),
             token: fill.flight.unwrap_or(0),
@@ -302,6 +312,7 @@ impl Worker {
         };
         let stage = Stage::Storing {
             filled,
+            versioned,
             _loan: whole.loan,
         };
         self.ask_in_flight(flight, stage, Ask::Store(Box::new(store)));
@@ -343,6 +354,7 @@ impl Worker {
         &mut self,
         mut flight: Box<Flight>,
         mut filled: Held,
+        versioned: bool,
         said: Option<Said>,
         sent: Time,
     ) {
@@ -354,7 +366,13 @@ impl Worker {
         match verdict {
             Some((Kept::Yes, _)) => self.counters.event(&route, Event::Stored),
             Some((Kept::NoRoom, _)) => self.counters.unstored(&route, Unstored::NoRoom),
-            Some((Kept::Purged, _)) => self.counters.unstored(&route, Unstored::Purged),
+            Some((Kept::Purged, _)) => {
+                self.counters.unstored(&route, Unstored::Purged);
+                // A replica that lags can give an old version even to a call that began after its purge.
+                if versioned {
+                    return self.look_again(flight);
+                }
+            }
             None => self.counters.unstored(&route, Unstored::Outage),
             Some((Kept::VersionMismatch, _)) => {
                 self.counters.unstored(&route, Unstored::VersionMismatch);

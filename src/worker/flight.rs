@@ -66,6 +66,8 @@ pub enum Stage {
     },
     Storing {
         filled: Held,
+        /// The answer names versions, which only a bridge can judge.
+        versioned: bool,
         _loan: Loan,
     },
 }
@@ -123,10 +125,10 @@ impl Worker {
         }
     }
 
-    pub(super) fn release(&mut self, flight: &Flight, ending: Ending) {
+    pub(super) fn release(&mut self, key: &Digest, token: FlightId, ending: Ending) {
         self.link.tell(Ask::Release(Release {
-            key: Bytes::copy_from_slice(&flight.key),
-            token: flight.id,
+            key: Bytes::copy_from_slice(key),
+            token,
             ending: ending.into(),
         }));
     }
@@ -311,7 +313,12 @@ impl Worker {
             flight.waited_until = self.now;
         }
         match (std::mem::replace(&mut flight.stage, Stage::Looking), said) {
-            (Stage::Storing { filled, .. }, said) => self.stored(flight, filled, said, sent),
+            (
+                Stage::Storing {
+                    filled, versioned, ..
+                },
+                said,
+            ) => self.stored(flight, filled, versioned, said, sent),
             (Stage::Comparing { born }, said) => self.compared(flight, born, said, sent),
             (_, Some(Said::Looked(looked))) => self.looked(flight, looked, sent),
             _ => self.strand(flight),

@@ -20,6 +20,8 @@ if ending == 'stored' then
   stored = not result.err
 end
 
+if ending == 'denied' then redis.call('DEL', KEYS[2]) end
+
 local state = redis.pcall('HMGET', lease, 'token', 'waited', 'pass')
 local held = state[1] == ARGV[1]
 
@@ -29,7 +31,6 @@ if held and (ending == 'left' or ending == 'failed') then
   redis.call('PEXPIRE', lease, lifetime)
 elseif held or (stored and state[3]) then
   redis.call('DEL', lease)
-  if ending == 'denied' then redis.call('DEL', KEYS[2]) end
   if ending ~= 'stored' then
     redis.call('HSET', lease, 'pass', 1)
     redis.call('PEXPIRE', lease, lifetime)

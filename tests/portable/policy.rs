@@ -1,0 +1,155 @@
+use ragweir::internal::explain;
+use ragweir::policy::Policy;
+
+use crate::oracles::sample;
+use crate::portable_test;
+
+const REFERENCE: &str = include_str!("../../docs/policy.md");
+
+pub const EVERY_OPTION: &str = include_str!("../../envoy/every-option.policy.yaml");
+
+const SMALL: &str = "\
+tenant: { value: acme }
+limits:
+  rpm: { requests: 600/min }
+routes:
+  - name: ask
+    match: { path: /v1/ask }
+    limits: [rpm]
+    cache:
+      ttl: 5m
+      share: tenant
+";
+
+#[portable_test]
+fn the_example_of_every_option_is_valid() {
+    assert_eq!(
+        Policy::parse(EVERY_OPTION).unwrap().route_names(),
+        ["ask", "chat"]
+    );
+}
+
+#[portable_test]
+fn a_wrong_policy_is_refused_with_its_line_field_value_and_fix() {
+    for (right, wrong, expected) in [
+        (
+            "ttl: 5m",
+            "ttl: soon",
+            &["line 9", "routes[0].cache.ttl", "soon", "like 250ms"][..],
+        ),
+        (
+            "ttl: 5m",
+            "ttl: 300",
+            &["line 9", "300", "a number and a unit"],
+        ),
+        ("ttl: 5m", "tll: 5m", &["line 9", "tll", "write `ttl`"]),
+        ("ttl: 5m", "TTL: 5m", &["line 9", "write `ttl`"]),
+        (
+            "      share: tenant\n",
+            "",
+            &["line 8", "`share` is missing", "share: caller"],
+        ),
+        (
+            "share: tenant",
+            "share: everyone",
+            &["line 10", "everyone", "write caller, tenant"],
+        ),
+        ("[rpm]", "[rmp]", &["line 7", "rmp", "write `rpm`"]),
+        (
+            "600/min",
+            "600/week",
+            &["line 3", "limits.rpm.requests", "600/week", "like 600/min"],
+        ),
+        (
+            "value: acme",
+            "value: '*'",
+            &["line 1", "tenant", "other than *"],
+        ),
+        ("value: acme", "param: kb", &["line 6", "no {kb} segment"]),
+        (
+            "/v1/ask }",
+            "/v1/ask, prefix: / }",
+            &["line 6", "exactly one"],
+        ),
+        ("      ttl", "\tttl", &["line 9", "tabs"]),
+        (
+            "ttl: 5m",
+            "ttl: 5m\n      ttl: 1m",
+            &["line 10", "keep one"],
+        ),
+        (
+            "ttl: 5m",
+            "ttl: 5m\n      normalize: [case]",
+            &["line 10", "needs `question`"],
+        ),
+        (
+            "ttl: 5m",
+            "ttl: 5m\n      similar: { max_mismatch: 1% }",
+            &["line 10", "needs `question`"],
+        ),
+        (
+            "    cache:",
+            "    question: /q\n    cache:\n      similar: { max_mismatch: 1% }",
+            &["line 10", "documents"],
+        ),
+        (
+            "    cache:",
+            "    question: q\n    cache:",
+            &["line 8", "JSON Pointer"],
+        ),
+        (
+            "    cache:",
+            "    api: openai\n    cache:",
+            &["line 8", "openai-chat"],
+        ),
+    ] {
+        let message = Policy::parse(&SMALL.replace(right, wrong))
+            .expect_err(wrong)
+            .to_string();
+        assert!(
+            expected.iter().all(|part| message.contains(part)),
+            "{wrong}: {message}"
+        );
+    }
+}
+
+#[portable_test]
+fn a_policy_as_people_save_it_gives_the_same_keys() {
+    let key = |text: &str| {
+        explain(&Policy::parse(text).unwrap(), &sample("/v1/ask", b"{}"))
+            .key
+            .unwrap()
+    };
+    let json = r#"{"tenant":{"value":"acme"},"routes":[{"name":"ask","match":{"path":"/v1/ask"},"cache":{"ttl":"1h","share":"tenant"}}]}"#;
+    for variant in [
+        &format!("\u{feff}{SMALL}"),
+        &SMALL.replace('\n', "  \r\n"),
+        &SMALL
+            .replace("600/min", "600 / Min")
+            .replace("5m", "5 min")
+            .replace("share: tenant", "share: Tenant"),
+        &format!("---\n# a comment\n{SMALL}"),
+        json,
+    ] {
+        assert_eq!(key(variant), key(SMALL), "{variant}");
+    }
+}
+
+#[portable_test]
+fn the_reference_names_every_reason() {
+    use ragweir::internal::{Bypass, Miss, Refusal, Unstored};
+    use strum::VariantNames;
+    for reason in [
+        Bypass::VARIANTS,
+        Miss::VARIANTS,
+        Refusal::VARIANTS,
+        Unstored::VARIANTS,
+    ]
+    .concat()
+    {
+        assert!(
+            REFERENCE.contains(&format!("`{reason}`")),
+            "docs/policy.md lacks `{reason}`"
+        );
+    }
+}

@@ -1,0 +1,280 @@
+//! A stand-in for one Envoy worker. It fails a scenario on whatever would kill the real VM.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use ragweir::internal::{
+    Callout, CalloutId, Effect, Finish, Headers, MOST_REPLIES, Passage, Reply, Sample, StreamId,
+    TICK, Verdict, Worker,
+};
+use ragweir::policy::Policy;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, oneshot};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::world::World;
+
+pub struct Gateway {
+    world: Rc<World>,
+    worker: RefCell<Worker>,
+    /// Streams that are held. Each may be told one thing.
+    held: RefCell<BTreeMap<StreamId, oneshot::Sender<Option<Reply>>>>,
+    next_stream: Cell<StreamId>,
+    wake: Notify,
+    paused_until: Cell<Instant>,
+    counts: RefCell<BTreeMap<String, u64>>,
+    pub log: RefCell<Vec<String>>,
+}
+
+#[derive(Clone)]
+pub struct Question {
+    pub tenant: &'static str,
+    pub headers: Vec<(&'static str, &'static str)>,
+    pub body: Value,
+}
+
+impl From<&str> for Question {
+    fn from(text: &str) -> Self {
+        Self {
+            tenant: "acme",
+            headers: Vec::new(),
+            body: json!({ "question": text }),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Got {
+    pub status: u16,
+    pub headers: Headers,
+    pub body: Value,
+    /// The request's own backend call gave this.
+    pub fetched: bool,
+}
+
+impl Got {
+    pub fn header(&self, name: &str) -> &str {
+        str::from_utf8(self.headers.first(name).unwrap_or_default()).unwrap()
+    }
+
+    fn of(reply: Reply) -> Self {
+        Self {
+            status: reply.status,
+            body: serde_json::from_slice(&reply.body).unwrap(),
+            headers: reply.headers,
+            fetched: false,
+        }
+    }
+}
+
+/// Ends the stream, also when its future is dropped, which is how a client hangs up.
+struct Open<'a>(&'a Gateway, StreamId);
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        let Self(gateway, id) = *self;
+        gateway.held.borrow_mut().remove(&id);
+        gateway.with(|worker, world| worker.stream_ended(world.now(), id, || Finish::ClientLeft));
+    }
+}
+
+impl Gateway {
+    pub fn start(world: &Rc<World>, policy: &str) -> Rc<Self> {
+        let gateway = Rc::new(Self {
+            worker: RefCell::new(Worker::new(
+                Policy::parse(policy).unwrap(),
+                world.below(u64::MAX),
+                None,
+            )),
+            world: world.clone(),
+            held: RefCell::default(),
+            next_stream: Cell::new(0),
+            wake: Notify::new(),
+            paused_until: Cell::new(Instant::now()),
+            counts: RefCell::default(),
+            log: RefCell::default(),
+        });
+        let (ticking, draining) = (gateway.clone(), gateway.clone());
+        spawn_local(async move {
+            loop {
+                sleep(TICK).await;
+                ticking.awake().await;
+                ticking.with(|worker, world| worker.tick(world.now()));
+            }
+        });
+        spawn_local(async move {
+            loop {
+                draining.wake.notified().await;
+                draining.awake().await;
+                draining.drain();
+            }
+        });
+        gateway
+    }
+
+    /// Like SIGSTOP. A long pause is a death.
+    pub fn pause(&self, duration: Duration) {
+        self.paused_until.set(Instant::now() + duration);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.worker.borrow().is_idle()
+    }
+
+    /// The sum of the counters whose names end so.
+    pub fn count(&self, ending: &str) -> u64 {
+        let (mut worker, mut counts) = (self.worker.borrow_mut(), self.counts.borrow_mut());
+        for (counter, step) in worker.take_counts() {
+            *counts
+                .entry(counter.name(worker.policy()).unwrap())
+                .or_default() += step;
+        }
+        counts
+            .iter()
+            .filter(|(name, _)| name.ends_with(ending))
+            .map(|(_, count)| count)
+            .sum()
+    }
+
+    async fn awake(&self) {
+        while Instant::now() < self.paused_until.get() {
+            sleep_until(self.paused_until.get()).await;
+        }
+    }
+
+    fn with<T>(&self, act: impl FnOnce(&mut Worker, &World) -> T) -> T {
+        let mut worker = self.worker.borrow_mut();
+        let result = act(&mut worker, &self.world);
+        if worker.has_work() {
+            self.wake.notify_one();
+        }
+        result
+    }
+
+    fn require(&self, holds: bool, rule: &'static str) {
+        if !holds {
+            self.world.broken_rule.set(Some(rule));
+        }
+    }
+
+    fn drain(self: &Rc<Self>) {
+        let mut replies = 0;
+        for effect in self.with(|worker, world| worker.drain(world.now())) {
+            let (id, reply) = match effect {
+                Effect::Resume(id) => (id, None),
+                Effect::Reply(id, reply) => (id, Some(reply)),
+                Effect::Call(callout) => {
+                    self.require(replies == 0, "a callout was made from a stream's context");
+                    spawn_local(self.clone().call_out(callout));
+                    continue;
+                }
+                Effect::Warn(line) => {
+                    self.log.borrow_mut().push(line);
+                    continue;
+                }
+                Effect::Revisit(_) => continue,
+            };
+            replies += 1;
+            self.require(
+                replies <= MOST_REPLIES,
+                "too many replies nest on the stack",
+            );
+            let stream = self.held.borrow_mut().remove(&id);
+            let told = stream.is_some_and(|stream| stream.send(reply).is_ok());
+            self.require(
+                told,
+                "a stream that is gone, or was already told, was spoken to",
+            );
+        }
+    }
+
+    async fn call_out(self: Rc<Self>, callout: Callout) {
+        self.require(!callout.timeout.is_zero(), "a callout has no deadline");
+        let status = |status| Headers::from_iter([(":status", status)]);
+        let response = timeout(callout.timeout, async {
+            match callout.id {
+                CalloutId::Bridge(_) => (
+                    status("200"),
+                    self.world.clone().call_bridge(&callout.body).await,
+                ),
+                CalloutId::Refresh(_) => {
+                    self.world
+                        .call_backend(&callout.headers, &callout.body)
+                        .await
+                }
+            }
+        });
+        let (headers, body) = response.await.unwrap_or((status("504"), Vec::new()));
+        self.awake().await;
+        self.with(|worker, world| {
+            worker.callout_answered(world.now(), callout.id, &headers, body.into())
+        });
+    }
+
+    pub async fn ask(&self, question: impl Into<Question>) -> Got {
+        let question = question.into();
+        let usual = [
+            (":method", "POST"),
+            (":path", "/ask"),
+            (":authority", "rag.test"),
+            ("x-tenant-id", question.tenant),
+        ];
+        let headers: Vec<_> = usual.into_iter().chain(question.headers).collect();
+        let sample = Sample {
+            headers: headers
+                .iter()
+                .map(|&(name, value)| (name.to_owned(), value.into()))
+                .collect(),
+            body: question.body.to_string().into_bytes(),
+            ..Sample::default()
+        };
+        self.awake().await;
+        self.next_stream.update(|id| id + 1);
+        let id = self.next_stream.get();
+        let _open = Open(self, id);
+        let verdict = self.with(|worker, world| {
+            match worker.request_headers(|| world.now(), id, &sample, false).0 {
+                Verdict::Reply(reply) => Verdict::Reply(reply),
+                _ => worker.request_body(world.now(), id, &sample, Some(sample.body.len()), true),
+            }
+        });
+        let reply = match verdict {
+            Verdict::Continue => None,
+            Verdict::Reply(reply) => Some(reply),
+            Verdict::Hold => {
+                let (tell, told) = oneshot::channel();
+                self.held.borrow_mut().insert(id, tell);
+                told.await.unwrap()
+            }
+        };
+        match reply {
+            Some(reply) => Got::of(reply),
+            None => {
+                self.forward(id, &Headers::from_iter(headers), &sample.body)
+                    .await
+            }
+        }
+    }
+
+    async fn forward(&self, id: StreamId, headers: &Headers, body: &[u8]) -> Got {
+        let (mut headers, body) = self.world.call_backend(headers, body).await;
+        self.awake().await;
+        match self.with(|worker, world| worker.response_headers(world.now(), id, &headers, false)) {
+            Passage::Replaced(reply) => return Got::of(reply),
+            Passage::Edited { set, .. } => set
+                .iter()
+                .for_each(|(name, value)| headers.push(name, value)),
+            Passage::Untouched => {}
+        }
+        self.with(|worker, world| worker.response_body(world.now(), id, &body, true));
+        Got {
+            status: headers.number(":status").unwrap() as u16,
+            body: serde_json::from_slice(&body).unwrap(),
+            headers,
+            fetched: true,
+        }
+    }
+}

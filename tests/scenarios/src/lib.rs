@@ -1,0 +1,14 @@
+//! The scenario harness: real workers and real bridges, joined in memory on a paused clock by links
+//! that delay, drop and reorder.
+
+mod gateway;
+mod log;
+mod store;
+mod weather;
+mod world;
+
+pub use gateway::{Gateway, Got, Question};
+pub use log::Flaws;
+pub use store::{MemoryStore, Redis};
+pub use weather::Weather;
+pub use world::{Answer, Call, World, ms, run};

@@ -1,0 +1,45 @@
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+/// What a link does to the messages on it. Independent delays also reorder them.
+#[derive(Clone)]
+pub struct Weather(Arc<Mutex<Conditions>>);
+
+struct Conditions {
+    random: fastrand::Rng,
+    longest_delay_ms: u64,
+    loss: f64,
+}
+
+impl Weather {
+    pub fn calm(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(Conditions {
+            random: fastrand::Rng::with_seed(seed),
+            longest_delay_ms: 0,
+            loss: 0.0,
+        })))
+    }
+
+    pub fn set(&self, longest_delay_ms: u64, loss: f64) {
+        let mut conditions = self.0.lock().unwrap();
+        (conditions.longest_delay_ms, conditions.loss) = (longest_delay_ms, loss);
+    }
+
+    /// Carries one message one way. A lost one never arrives.
+    pub async fn carry(&self) {
+        let (delay, lost) = {
+            let mut conditions = self.0.lock().unwrap();
+            // Mostly quick, sometimes slow.
+            let delay = conditions.random.f64().powi(4) * conditions.longest_delay_ms as f64;
+            (delay as u64, conditions.random.f64() < conditions.loss)
+        };
+        if lost {
+            std::future::pending::<()>().await;
+        }
+        if delay > 0 {
+            sleep(Duration::from_millis(delay)).await;
+        }
+    }
+}

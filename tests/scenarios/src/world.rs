@@ -1,0 +1,160 @@
+//! Everything around the gateways: bridges, the store and a backend.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use prost::Message;
+use ragweir::internal::{Headers, Time};
+use ragweir_bridge::internal::{Bridge, Purge};
+use ragweir_protocol::{Batch, Replies};
+use serde_json::{Value, json};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::store::MemoryStore;
+use crate::weather::Weather;
+
+pub const BRIDGES: usize = 2;
+
+pub fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// Runs a story on a clock that jumps to the next deadline.
+pub fn run<T>(seed: u64, story: impl AsyncFnOnce(Rc<World>) -> T) -> T {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    LocalSet::new().block_on(&runtime, async {
+        let world = Rc::new(World::new(seed));
+        let result = timeout(Duration::from_secs(3600), story(world.clone())).await;
+        assert_eq!(world.broken_rule.get(), None, "seed {seed}");
+        result.unwrap_or_else(|_| panic!("seed {seed}: something hangs"))
+    })
+}
+
+/// A call as the backend sees it.
+pub struct Call {
+    pub number: usize,
+    pub tenant: String,
+    pub body: Value,
+}
+
+pub struct Answer {
+    pub delay: Duration,
+    pub status: u16,
+    pub headers: Vec<(&'static str, &'static str)>,
+    pub body: Value,
+}
+
+impl Answer {
+    pub fn to(call: &Call) -> Self {
+        Self {
+            delay: ms(100),
+            status: 200,
+            headers: Vec::new(),
+            body: json!({"call": call.number, "tenant": call.tenant, "asked": call.body}),
+        }
+    }
+}
+
+type Hook<F> = RefCell<Box<F>>;
+type ChangeReplies = dyn Fn(&mut Replies, Duration);
+
+pub struct World {
+    pub store: MemoryStore,
+    /// Between gateways and bridges.
+    pub weather: Weather,
+    pub random: RefCell<fastrand::Rng>,
+    pub calls: Cell<usize>,
+    pub batches: Cell<usize>,
+    /// These two change messages on their way, to take a rule out. The second is told the round trip.
+    pub change_batch: Hook<dyn Fn(&mut Batch)>,
+    pub change_replies: Hook<ChangeReplies>,
+    pub(crate) broken_rule: Cell<Option<&'static str>>,
+    backend: Hook<dyn Fn(&Call) -> Answer>,
+    bridges: RefCell<[Rc<Bridge<MemoryStore>>; BRIDGES]>,
+    began: Instant,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let store = MemoryStore::new(random.u64(..));
+        Self {
+            bridges: RefCell::new([(); BRIDGES].map(|()| Rc::new(Bridge::new(store.clone())))),
+            store,
+            weather: Weather::calm(random.u64(..)),
+            random: RefCell::new(random),
+            calls: Cell::new(0),
+            batches: Cell::new(0),
+            change_batch: RefCell::new(Box::new(|_| {})),
+            change_replies: RefCell::new(Box::new(|_, _| {})),
+            broken_rule: Cell::new(None),
+            backend: RefCell::new(Box::new(Answer::to)),
+            began: Instant::now(),
+        }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        Time::default() + self.elapsed()
+    }
+
+    pub fn below(&self, bound: u64) -> u64 {
+        self.random.borrow_mut().u64(..bound)
+    }
+
+    pub fn backend(&self, answer: impl Fn(&Call) -> Answer + 'static) {
+        *self.backend.borrow_mut() = Box::new(answer);
+    }
+
+    pub fn restart_bridge(&self, index: usize) {
+        self.bridges.borrow_mut()[index % BRIDGES] = Rc::new(Bridge::new(self.store.clone()));
+    }
+
+    fn any_bridge(&self) -> Rc<Bridge<MemoryStore>> {
+        self.bridges.borrow()[self.below(BRIDGES as u64) as usize].clone()
+    }
+
+    /// Says whether the purge is in force.
+    pub async fn purge(&self, body: Value) -> bool {
+        let purge = Purge::parse(body.to_string().as_bytes()).unwrap();
+        matches!(
+            timeout(ms(2000), self.any_bridge().purge(&purge)).await,
+            Ok(Ok(_))
+        )
+    }
+
+    pub(crate) async fn call_backend(&self, headers: &Headers, body: &[u8]) -> (Headers, Vec<u8>) {
+        self.calls.update(|calls| calls + 1);
+        let answer = self.backend.borrow()(&Call {
+            number: self.calls.get(),
+            tenant: String::from_utf8_lossy(headers.first("x-tenant-id").unwrap()).into_owned(),
+            body: serde_json::from_slice(body).unwrap(),
+        });
+        sleep(answer.delay).await;
+        let mut headers = Headers::from_iter(answer.headers);
+        headers.push(":status", answer.status.to_string());
+        headers.push("content-type", "application/json");
+        (headers, answer.body.to_string().into_bytes())
+    }
+
+    /// A bridge goes on serving a batch whose sender has given up.
+    pub(crate) async fn call_bridge(self: Rc<Self>, body: &[u8]) -> Vec<u8> {
+        let (mut batch, sent) = (Batch::decode(body).unwrap(), Instant::now());
+        self.batches.update(|batches| batches + 1);
+        let exchange = spawn_local(async move {
+            self.weather.carry().await;
+            self.change_batch.borrow()(&mut batch);
+            let mut replies = self.any_bridge().serve(batch).await;
+            self.weather.carry().await;
+            self.change_replies.borrow()(&mut replies, sent.elapsed());
+            replies.encode_to_vec()
+        });
+        exchange.await.unwrap()
+    }
+}

@@ -1,0 +1,351 @@
+//! Each case uses keys of its own, so that they can run together, and again on the same Redis.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use ragweir_bridge::internal::{Claim, Claimed, Finish, Owner, Store};
+use ragweir_protocol::{
+    Bucket, Charge, Correction, Digest, Ending, Hasher, LEASE, Lease, Level, Position, Recall,
+};
+use ragweir_scenarios::ms;
+use tokio::time::{sleep, timeout};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+pub async fn all(store: &impl Store) {
+    tokio::join!(
+        the_log_gives_every_purge_once_and_in_order(store),
+        an_entry_lasts_for_its_lifetime(store),
+        a_lease_has_one_holder_until_it_ends_or_lapses(store),
+        failures_add_up_until_waiters_give_up(store),
+        an_unstorable_answer_lets_everyone_pass_until_one_is_stored(store),
+        buckets_charge_all_or_none_and_refill(store),
+        an_allowance_comes_only_from_a_deep_bucket(store),
+        a_refund_mints_no_tokens_and_debt_is_carried(store),
+        slots_are_freed_by_their_holder_or_by_time(store),
+        a_conversation_keeps_its_last_questions(store),
+        hot_lists_expire(store),
+    );
+}
+
+fn unique(name: &str) -> Digest {
+    Hasher::new(name)
+        .field(format!("{:?}", SystemTime::now()))
+        .finish()
+}
+
+async fn the_log_gives_every_purge_once_and_in_order(store: &impl Store) {
+    let mut at = store.append_log(b"before", MINUTE).await.unwrap();
+    let start = at;
+    for number in 1..=40 {
+        let position = store.append_log(&[number], MINUTE).await.unwrap();
+        assert_eq!(
+            (position.epoch, position.sequence),
+            (start.epoch, start.sequence + u64::from(number))
+        );
+    }
+    let mut read = Vec::new();
+    while at.sequence < start.sequence + 40 {
+        for record in store.read_log(at, MINUTE).await.unwrap().records {
+            at.sequence = record.sequence;
+            read.extend(record.purge);
+        }
+    }
+    assert_eq!(read, Vec::from_iter(1..=40));
+    assert_eq!(store.read_log(at, MINUTE).await.unwrap().records, []);
+
+    // A reader that is ahead of the log shows that purges were lost.
+    let ahead = Position {
+        sequence: at.sequence + 1,
+        ..at
+    };
+    let head = store.read_log(ahead, MINUTE).await.unwrap().head;
+    assert!(head.epoch != at.epoch && head.sequence == 0);
+}
+
+async fn put(store: &impl Store, key: &Digest, token: u64, lifetime: Duration) -> bool {
+    let finished = store
+        .finish(
+            key,
+            token,
+            Finish::Store {
+                entry: b"\xff\0entry",
+                lifetime,
+            },
+        )
+        .await
+        .unwrap();
+    assert!(finished.stored);
+    finished.held_lease
+}
+
+async fn an_entry_lasts_for_its_lifetime(store: &impl Store) {
+    let key = unique("entry");
+    assert_eq!(store.get(&key).await, Ok(None));
+    assert!(!put(store, &key, 0, ms(2000)).await);
+    assert_eq!(store.get(&key).await.unwrap().unwrap(), &b"\xff\0entry"[..]);
+    assert_eq!(store.claim(&key, claim_as(1)).await, Ok(Claimed::Changed));
+    sleep(ms(2100)).await;
+    assert_eq!(store.get(&key).await, Ok(None));
+}
+
+fn claim_as(token: u64) -> Claim<'static> {
+    Claim {
+        token,
+        seen: b"",
+        failed: false,
+        give_up_at: 0,
+    }
+}
+
+async fn lease(store: &impl Store, key: &Digest, claim: Claim<'_>) -> (Lease, u32) {
+    match store.claim(key, claim).await.unwrap() {
+        Claimed::Decided {
+            lease, failures, ..
+        } => (lease, failures),
+        Claimed::Changed => panic!("the entry has not changed"),
+    }
+}
+
+async fn a_lease_has_one_holder_until_it_ends_or_lapses(store: &impl Store) {
+    let key = unique("lease");
+    assert_eq!(lease(store, &key, claim_as(u64::MAX)).await.0, Lease::Won);
+    for _ in 0..4 {
+        sleep(LEASE / 3).await;
+        assert_eq!(store.renew_lease(&key, u64::MAX).await, Ok(true));
+        assert_eq!(store.renew_lease(&key, u64::MAX - 1).await, Ok(false));
+    }
+    assert!(
+        !store
+            .finish(&key, 2, Finish::Release(Ending::Left))
+            .await
+            .unwrap()
+            .held_lease
+    );
+    assert_eq!(lease(store, &key, claim_as(2)).await.0, Lease::Taken);
+    sleep(LEASE + ms(100)).await;
+    assert_eq!(lease(store, &key, claim_as(2)).await.0, Lease::Won);
+
+    let mut endings = store.endings();
+    assert_eq!(lease(store, &key, claim_as(3)).await.0, Lease::Taken);
+    assert!(put(store, &key, 2, MINUTE).await);
+    let woken = async { while endings.recv().await.unwrap() != key {} };
+    timeout(ms(5000), woken)
+        .await
+        .expect("the waiter is not woken");
+}
+
+async fn failures_add_up_until_waiters_give_up(store: &impl Store) {
+    let key = unique("failures");
+    let patient = |token| Claim {
+        give_up_at: 2,
+        ..claim_as(token)
+    };
+    assert_eq!(lease(store, &key, patient(1)).await, (Lease::Won, 0));
+    store
+        .finish(&key, 1, Finish::Release(Ending::Failed))
+        .await
+        .unwrap();
+    assert_eq!(lease(store, &key, patient(2)).await, (Lease::Won, 1));
+    assert_eq!(
+        lease(
+            store,
+            &key,
+            Claim {
+                failed: true,
+                ..patient(2)
+            }
+        )
+        .await,
+        (Lease::Failing, 2)
+    );
+    assert_eq!(lease(store, &key, patient(3)).await, (Lease::Failing, 2));
+    assert_eq!(lease(store, &key, claim_as(4)).await, (Lease::Won, 2));
+}
+
+async fn an_unstorable_answer_lets_everyone_pass_until_one_is_stored(store: &impl Store) {
+    let key = unique("pass");
+    let having_seen = |token| Claim {
+        seen: b"\xff\0entry",
+        ..claim_as(token)
+    };
+    lease(store, &key, claim_as(1)).await;
+    store
+        .finish(&key, 1, Finish::Release(Ending::Unstorable))
+        .await
+        .unwrap();
+    assert_eq!(lease(store, &key, claim_as(2)).await.0, Lease::Pass);
+    put(store, &key, 0, MINUTE).await;
+    assert_eq!(lease(store, &key, having_seen(3)).await.0, Lease::Won);
+    // A denial counts whoever holds the lease.
+    store
+        .finish(&key, 4, Finish::Release(Ending::Denied))
+        .await
+        .unwrap();
+    assert_eq!(store.get(&key).await, Ok(None));
+}
+
+fn bucket(name: &str, burst: u64, rate: f64) -> Bucket {
+    Bucket {
+        id: Bytes::copy_from_slice(&unique(name)),
+        all_tenants: false,
+        burst,
+        rate,
+    }
+}
+
+const SLOW: f64 = 1e-6;
+const TENANT: Owner<'static> = Owner {
+    tenant: Some("{a}{b}"),
+    holder: 1,
+};
+
+async fn take(
+    store: &impl Store,
+    owner: Owner<'_>,
+    bucket: &Bucket,
+    cost: u64,
+    ahead: u64,
+) -> Level {
+    store
+        .take(
+            owner,
+            &[&Charge {
+                bucket: bucket.clone(),
+                cost,
+                ahead,
+            }],
+        )
+        .await
+        .unwrap()[0]
+}
+
+async fn correct(
+    store: &impl Store,
+    owner: Owner<'_>,
+    bucket: &Bucket,
+    further: i64,
+    stamp: u64,
+) -> f64 {
+    store
+        .settle(
+            owner,
+            &[&Correction {
+                bucket: bucket.clone(),
+                further,
+                stamp,
+            }],
+        )
+        .await
+        .unwrap();
+    take(store, owner, bucket, 0, 0).await.tokens
+}
+
+async fn buckets_charge_all_or_none_and_refill(store: &impl Store) {
+    let charges = [bucket("wide", 10, SLOW), bucket("narrow", 3, SLOW)].map(|bucket| Charge {
+        bucket,
+        cost: 2,
+        ahead: 0,
+    });
+    let levels = async |owner| {
+        let levels = store.take(owner, &charges.each_ref()).await.unwrap();
+        Vec::from_iter(
+            levels
+                .iter()
+                .map(|level| (level.tokens as i64, level.short)),
+        )
+    };
+    assert_eq!(levels(TENANT).await, [(8, false), (1, false)]);
+    assert_eq!(levels(TENANT).await, [(8, false), (1, true)]);
+    for tenant in [Some("{a}"), None] {
+        assert_eq!(
+            levels(Owner { tenant, holder: 1 }).await,
+            [(8, false), (1, false)]
+        );
+    }
+    let quick = bucket("quick", 5, 10.0);
+    assert_eq!(take(store, TENANT, &quick, 5, 0).await.tokens, 0.0);
+    sleep(ms(700)).await;
+    assert_eq!(take(store, TENANT, &quick, 0, 0).await.tokens, 5.0);
+}
+
+async fn an_allowance_comes_only_from_a_deep_bucket(store: &impl Store) {
+    let deep = bucket("deep", 100, SLOW);
+    for (drawn, left) in [(30, 69), (30, 38), (0, 37)] {
+        let level = take(store, TENANT, &deep, 1, 30).await;
+        assert_eq!((level.drawn_ahead, level.tokens as i64), (drawn, left));
+    }
+}
+
+async fn a_refund_mints_no_tokens_and_debt_is_carried(store: &impl Store) {
+    let slow = bucket("slow", 1000, SLOW);
+    let mut stamps = Vec::new();
+    // More than the peaks that a bucket keeps.
+    for _ in 0..50 {
+        stamps.push(take(store, TENANT, &slow, 20, 0).await.stamp);
+    }
+    for stamp in stamps {
+        correct(store, TENANT, &slow, -15, stamp).await;
+    }
+    assert_eq!(correct(store, TENANT, &slow, 1000, 0).await.round(), -250.0);
+    assert!(take(store, TENANT, &slow, 1, 0).await.short);
+
+    // It has been full since the reservation, so a smaller one would have changed nothing.
+    let quick = bucket("refilled", 100, 50.0);
+    let reserved = take(store, TENANT, &quick, 80, 0).await;
+    sleep(ms(1700)).await;
+    let emptied = tokio::time::Instant::now();
+    take(store, TENANT, &quick, 100, 0).await;
+    let tokens = correct(store, TENANT, &quick, -80, reserved.stamp).await;
+    assert!(tokens <= 1.0 + 50.0 * emptied.elapsed().as_secs_f64());
+}
+
+async fn slots_are_freed_by_their_holder_or_by_time(store: &impl Store) {
+    let slots = bucket("slots", 2, 0.0);
+    let holder = |holder| Owner { holder, ..TENANT };
+    let gets_one = async |number| !take(store, holder(number), &slots, 1, 0).await.short;
+    assert_eq!(
+        [gets_one(1).await, gets_one(2).await, gets_one(3).await],
+        [true, true, false]
+    );
+    assert_eq!(correct(store, holder(2), &slots, -1, 0).await, 1.0);
+    assert!(gets_one(3).await);
+    for _ in 0..4 {
+        sleep(LEASE / 3).await;
+        store.renew_slots(holder(1), &[&slots]).await.unwrap();
+    }
+    assert_eq!([gets_one(4).await, gets_one(5).await], [true, false]);
+}
+
+async fn a_conversation_keeps_its_last_questions(store: &impl Store) {
+    let (one, other) = (unique("conversation"), unique("another"));
+    let say = async |conversation: &Digest, nonce, questions: &[u8]| {
+        let mut before = Bytes::new();
+        for &question in questions {
+            let conversation = Bytes::copy_from_slice(conversation);
+            let recall = Recall {
+                conversation,
+                question: vec![question; 32].into(),
+                window: 2,
+                keep_ms: 60_000,
+                nonce,
+            };
+            before = store.recall(&recall).await.unwrap();
+        }
+        before
+    };
+    let first = say(&one, 1, b"abc").await;
+    assert_eq!(say(&one, 2, b"c").await, first);
+    assert_ne!(say(&one, 2, b"xbc").await, first);
+    assert_eq!(say(&one, 2, b"xabc").await, first);
+    assert_ne!(say(&other, 2, b"abc").await, first);
+}
+
+async fn hot_lists_expire(store: &impl Store) {
+    let [old, new, brief] = ["old", "new", "brief"].map(unique);
+    for (worker, list, lifetime) in [(1, old, MINUTE), (1, new, MINUTE), (2, brief, ms(100))] {
+        store.put_hot(worker, &list, lifetime).await.unwrap();
+    }
+    sleep(ms(200)).await;
+    assert_eq!(store.hot().await.unwrap(), [&new[..]]);
+}
