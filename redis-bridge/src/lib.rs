@@ -11,15 +11,17 @@ mod purge;
 mod redis;
 mod server;
 mod store;
+mod tls;
 
 pub use options::Options;
 pub use server::{Server, init_logging, termination};
 
-/// For the project's own tests, which join real bridges to workers in memory. It may change freely.
+/// For the project's own command and tests. It may change freely.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::Bridge;
     pub use crate::purge::{Purge, PurgeError};
     pub use crate::redis::RedisStore;
     pub use crate::store::*;
+    pub use crate::tls::install_tls_provider;
 }

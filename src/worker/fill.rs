@@ -81,7 +81,7 @@ impl Worker {
         let ticket = flight.ticket.clone();
         self.hand_out_held(&mut flight);
         flight.ahead = Duration::ZERO;
-        if self.refreshes >= MOST_REFRESHES {
+        if self.refreshes >= MOST_REFRESHES || self.resting.contains(&flight.key) {
             self.counters.event(&ticket.route, Event::RefreshSkipped);
             self.release(&flight.key, flight.id, Ending::Left);
             return self.look_again(flight);
@@ -224,6 +224,9 @@ impl Worker {
             why,
             Unstored::BackendError | Unstored::ErrorInside | Unstored::CutShort
         );
+        if failed && fill.stale.is_some() {
+            self.resting.insert(fill.key);
+        }
         if !failed && why != Unstored::ClientLeft {
             self.hot.forget(&fill.key);
         }

@@ -87,6 +87,8 @@ pub struct Worker {
     open_calls: Vec<u32>,
     refreshes: usize,
     next_refresh: u64,
+    /// Keys whose refresh has failed in this round, and is not tried again before the next.
+    resting: BTreeSet<Digest>,
     /// Conversations with a question that could not be recorded.
     gaps: BTreeSet<(Digest, usize)>,
 
@@ -114,6 +116,12 @@ impl Worker {
             (":method", "POST"),
             (":path", BATCH_PATH),
             (":authority", "ragweir-bridge"),
+            // Only a batch that no bridge has seen is sent again, so none runs twice.
+            (
+                "x-envoy-retry-on",
+                "connect-failure,refused-stream,reset-before-request",
+            ),
+            ("x-envoy-max-retries", "3"),
         ]);
         if let Some(secret) = bridge_secret {
             bridge_headers.push("authorization", format!("Bearer {secret}"));
@@ -132,6 +140,7 @@ impl Worker {
             open_calls: vec![0; policy.routes.len()],
             refreshes: 0,
             next_refresh: 0,
+            resting: BTreeSet::new(),
             gaps: BTreeSet::new(),
             flights: seed.map(),
             boarding: seed.map(),
@@ -231,6 +240,7 @@ impl Worker {
         self.close_gaps();
         if now >= self.next_round {
             self.next_round = now + ROUND;
+            self.resting.clear();
             self.renew_leases();
             self.renew_slots();
             self.revisit_late_bodies();

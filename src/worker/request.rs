@@ -159,6 +159,10 @@ impl Worker {
             paid,
         ) {
             (State::Reserving(call), paid) => self.reserved(request, call, paid),
+            // A share is no verdict on the tenant, on a route that does not limit by shares.
+            (_, Err(_)) if said.is_none() && ticket.route.outage.mode == OutageMode::Deny => {
+                self.refuse(request, Refusal::Outage)
+            }
             (_, Err(refused)) => self.refuse_over_limit(request, &refused),
             _ if request.orphaned => {}
             (State::Recalling, Ok(())) => self.recalled(request, said),

@@ -14,8 +14,7 @@ pub async fn until<T>(attempt: impl AsyncFn() -> Option<T>) -> T {
 
 /// The body of the first successful answer.
 pub async fn get(address: SocketAddr, path: &str) -> reqwest::Result<String> {
-    // reqwest wants a provider even for plain HTTP. This fails only if there is one already.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    ragweir_bridge::internal::install_tls_provider();
     let client = reqwest::Client::builder()
         .no_proxy()
         .tls_certs_only([])

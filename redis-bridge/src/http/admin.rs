@@ -64,7 +64,7 @@ async fn hottest(
     }
 }
 
-async fn readiness(State(service): Shared) -> Response {
+pub(super) async fn readiness(State(service): Shared) -> Response {
     if service.check_readiness().await {
         "ready\n".into_response()
     } else {

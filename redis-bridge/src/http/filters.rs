@@ -6,7 +6,7 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
+use axum::routing::{get, post};
 use prost::Message;
 use ragweir_protocol::{BATCH_PATH, Batch, LARGEST_BATCH, MOST_OPERATIONS, VERSION};
 
@@ -34,6 +34,8 @@ pub fn router(service: Arc<Service>, secret: Secret) -> Router {
     };
     Router::new()
         .route(BATCH_PATH, post(serve))
+        // For Envoy's health check of the cluster that filters call.
+        .route("/readyz", get(super::admin::readiness))
         .with_state(service)
 }
 

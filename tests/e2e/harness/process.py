@@ -15,7 +15,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[3]
 DIST = ROOT / "dist"
 CRASH = re.compile(
-    r"Function: \S+ failed|panicked at|Wasm VM failed|RuntimeError: |Caught \w+.*suspect fault"
+    r"Function: \S+ failed|panicked at|RuntimeError: |Caught \w+.*suspect fault"
+    # A refused policy is reported in nearly the same words as a crash.
+    r"|Wasm VM failed(?! Failed to configure base)"
 )
 
 
