@@ -1,0 +1,71 @@
+"""Which core runs what, and what each process and core has used. Linux only."""
+
+import os
+import platform
+import re
+import resource
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from fleet.processes import Process
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Cores:
+    gateway: int
+    """For the one thread that serves clients."""
+    others: tuple[int, ...]
+    """For everything else. On a machine of one core, that same core."""
+
+    @staticmethod
+    def divide() -> "Cores":
+        if sys.platform != "linux":
+            sys.exit("the benchmarks pin threads to cores, which needs Linux")
+        *others, gateway = sorted(os.sched_getaffinity(0))
+        return Cores(gateway, tuple(others or [gateway]))
+
+
+def pin(thread: int, cores: Iterable[int]) -> None:
+    if sys.platform == "linux":
+        os.sched_setaffinity(thread, cores)
+
+
+def threads(process: Process) -> dict[int, str]:
+    """The name of each, by its id."""
+    tasks = Path(f"/proc/{process.popen.pid}/task").iterdir()
+    return {int(task.name): (task / "comm").read_text().strip() for task in tasks}
+
+
+def resident_mib(process: Process) -> float:
+    return psutil.Process(process.popen.pid).memory_info().rss / MIB
+
+
+def peak_resident_mib(process: Process) -> float:
+    status = Path(f"/proc/{process.popen.pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
+
+
+def cpu_seconds(parts: Mapping[str, Process]) -> dict[str, float]:
+    """User and system time so far. wrk is the only child that ends during a measurement."""
+    times = {name: psutil.Process(part.popen.pid).cpu_times() for name, part in parts.items()}
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = {name: used.user + used.system for name, used in times.items()}
+    return seconds | {"wrk": ended.ru_utime + ended.ru_stime}
+
+
+def idle_seconds(cores: Cores) -> dict[str, float]:
+    """So far, as the mean of each group's cores."""
+    idle = [core.idle + getattr(core, "iowait", 0) for core in psutil.cpu_times(percpu=True)]
+    others = sum(idle[core] for core in cores.others) / len(cores.others)
+    return {"gateway": idle[cores.gateway], "others": others}
+
+
+def description(cores: Cores) -> str:
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    count = len({cores.gateway, *cores.others})
+    return f"{count} cores of {models[0] if models else platform.machine()}, Linux {platform.release()}"

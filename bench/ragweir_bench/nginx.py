@@ -1,0 +1,94 @@
+"""nginx as the backend, and as a cache to compare with."""
+
+import grp
+import os
+from collections import Counter
+from dataclasses import dataclass
+
+from fleet.processes import Process, free_port
+
+from ragweir_bench.lab import Lab, Subject, await_answer, fetch
+from ragweir_bench.traffic import ANSWER
+
+# One process, so that its id is enough to pin it, to read its CPU time and to end it.
+CONFIG = """
+daemon off;
+master_process off;
+%(user)s
+pid %(name)s.pid;
+events { worker_connections 1000; }
+http {
+    access_log off;
+    keepalive_requests 1000000000;
+    client_body_temp_path %(name)s-temp;
+    proxy_temp_path %(name)s-temp;
+    fastcgi_temp_path %(name)s-temp;
+    scgi_temp_path %(name)s-temp;
+    uwsgi_temp_path %(name)s-temp;
+    %(http)s
+}
+"""
+BACKEND = """
+    server {
+        listen %(address)s;
+        default_type application/json;
+        location / { return 200 '%(answer)s'; }
+        location = /status { stub_status; }
+    }
+"""
+CACHE = """
+    proxy_cache_path answers-%(address)s keys_zone=answers:8m inactive=1d;
+    open_file_cache max=600 inactive=1h;
+    limit_req_zone $http_x_tenant_id zone=tenants:1m rate=1000000r/s;
+    upstream backend { server %(backend)s; keepalive 64; }
+    server {
+        listen %(address)s;
+        location = /ready { return 200 ready; }
+        location / {
+            limit_req zone=tenants burst=1000000 nodelay;
+            proxy_pass http://backend;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            proxy_cache answers;
+            proxy_cache_methods POST;
+            proxy_cache_key "$http_x_tenant_id $request_uri $request_body";
+            proxy_cache_valid 200 1d;
+        }
+    }
+"""
+
+
+@dataclass
+class Backend:
+    process: Process
+    address: str
+    status_reads: int = 0
+
+    def counters(self) -> Counter[str]:
+        requests = int(fetch(f"http://{self.address}/status").splitlines()[2].split()[2])
+        # nginx counts these reads as requests too.
+        self.status_reads += 1
+        return Counter(backend=requests - self.status_reads)
+
+
+def start_nginx(lab: Lab, http: str, **values: str) -> tuple[Process, str]:
+    port = free_port()
+    name, address = f"nginx-{port}", f"127.0.0.1:{port}"
+    # For root, nginx looks up a default group that some systems lack.
+    user = f"user root {grp.getgrgid(0).gr_name};" if os.geteuid() == 0 else ""
+    text = CONFIG % {"name": name, "user": user, "http": http % {"address": address, **values}}
+    config = lab.write(f"{name}.conf", text)
+    return lab.processes.run(name, "nginx", "-e", "stderr", "-p", config.parent, "-c", config), address
+
+
+def start_backend(lab: Lab) -> Backend:
+    backend = Backend(*start_nginx(lab, BACKEND, answer=ANSWER))
+    await_answer(backend.counters, [backend.process])
+    return backend
+
+
+def proxy_cache(lab: Lab) -> Subject:
+    backend = start_backend(lab)
+    nginx, address = start_nginx(lab, CACHE, backend=backend.address)
+    parts = {"gateway": nginx, "backend": backend.process}
+    return Subject(address, parts, [f"http://{address}/ready"], backend.counters)

@@ -1,0 +1,23 @@
+TYPED_PYTHON += bench/ragweir_bench
+BENCH := PYTHONPATH=bench:scripts python -m ragweir_bench
+
+.PHONY: bench bench-growth bench-zipf bench-hold bench-tools bench-libraries
+
+bench: build bench-tools
+	@$(SETUP) bench-chart $(if $(filter 1,$(LITELLM)),litellm)
+	$(BENCH) speed --chart $(if $(filter 1,$(LITELLM)),--litellm) $(BENCH_ARGS)
+
+bench-growth bench-zipf: bench-%: build bench-tools
+	$(BENCH) $* $(BENCH_ARGS)
+
+bench-hold: build bench-tools
+	$(BENCH) hold $(or $(ROW),local-hit) $(BENCH_ARGS)
+
+bench-tools: bench-libraries
+	@$(SETUP) rust envoy redis nginx wrk
+	cargo rustc --locked -p ragweir-reply-only --crate-type cdylib --profile wasm $(WASM32)
+
+lint-scripts: bench-libraries
+
+bench-libraries:
+	@$(SETUP) bench
