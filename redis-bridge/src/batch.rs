@@ -1,5 +1,6 @@
 //! Serves a worker's batch: all its operations at once, within the worker's deadline.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::metrics::Metrics;
 use crate::purge::{Follower, Purge};
+use crate::similar::Similar;
 use crate::store::{Finish, Store, Unavailable};
 use crate::{hot, limits};
 
@@ -21,6 +23,7 @@ pub struct Bridge<S> {
     pub(crate) store: S,
     pub(crate) log: Follower,
     pub(crate) metrics: Metrics,
+    pub(crate) similar: Option<Arc<Similar>>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,6 +42,7 @@ impl<S: Store> Bridge<S> {
             store,
             log: Follower::default(),
             metrics,
+            similar: None,
         }
     }
 
@@ -115,7 +119,10 @@ impl<S: Store> Bridge<S> {
                 let stored = Box::pin(self.store_answer(fill, timing)).await?;
                 return Ok(Said::Stored(stored));
             }
-            Ask::Compare(_) => return Err(Unavailable),
+            Ask::Compare(compare) => {
+                let compared = Box::pin(self.compare(compare, timing)).await?;
+                return Ok(Said::Compared(compared));
+            }
             Ask::Recall(recall) => {
                 let earlier = Box::pin(store.recall(recall)).await?;
                 let digest = Hasher::new("history").field(earlier).finish();

@@ -108,7 +108,7 @@ impl<S: Store> Bridge<S> {
         }
     }
 
-    fn servable(&self, entry: Entry, read: &Read, ttl_ms: u64) -> Option<Found> {
+    pub(crate) fn servable(&self, entry: Entry, read: &Read, ttl_ms: u64) -> Option<Found> {
         let age_ms = read.now_ms().saturating_sub(entry.stored_ms);
         let stale_since = match self.log.judge(&entry, read) {
             Verdict::Valid => None,
@@ -177,6 +177,9 @@ impl<S: Store> Bridge<S> {
             otherwise
         };
         self.metrics.store(kept);
+        if let Some(similar) = &self.similar {
+            similar.learn(fill, finished.stored.then_some(entry));
+        }
         Ok(Stored {
             read: read.reported(timing.arrived),
             kept: kept.into(),

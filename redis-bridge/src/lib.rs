@@ -10,6 +10,7 @@ mod options;
 mod purge;
 mod redis;
 mod server;
+mod similar;
 mod store;
 mod tls;
 

@@ -15,6 +15,7 @@ use ragweir_protocol::sealed::Unreadable;
 use ragweir_protocol::{EVERY_TENANT, Kept, Usage};
 
 use crate::purge::Purge;
+use crate::similar;
 
 /// Later tenants are counted together under `*`, which names no tenant.
 const MOST_TENANTS: usize = 1000;
@@ -44,14 +45,15 @@ pub struct Instruments {
     pub refused_batches: Labelled<1>,
     pub ledger_marks: Gauge,
     pub ready: Gauge,
+    pub similar: similar::metrics::Instruments,
 }
 
-fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+pub fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
     registry.register(name, help, metric.clone());
     metric
 }
 
-fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+pub fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
     add(registry, name, help, M::default())
 }
 
@@ -87,6 +89,7 @@ impl Default for Metrics {
                 "ready",
                 "1 while Redis answers and the purge log is read",
             ),
+            similar: similar::metrics::Instruments::new(r),
             registry,
         }));
         // Rates and alerts miss the first step of a series that begins at 1.

@@ -16,6 +16,7 @@ use crate::http::{self, Secret};
 use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::redis::RedisStore;
+use crate::similar::Similar;
 
 const ADMIN_TOKEN_VARIABLE: &str = "RAGWEIR_ADMIN_TOKEN";
 const DEFAULT_REDIS: &str = "redis://127.0.0.1:6379";
@@ -51,7 +52,11 @@ impl Server {
         let metrics = Metrics::default();
         let redis = options.redis.as_deref().unwrap_or(DEFAULT_REDIS);
         let store = RedisStore::with_metrics(redis, options.control_redis.as_deref(), &metrics)?;
-        let bridge = Bridge::with_metrics(store, metrics);
+        let similar = Similar::open(&options.embeddings, store.cache(), &metrics)?;
+        let bridge = Bridge {
+            similar,
+            ..Bridge::with_metrics(store, metrics)
+        };
         Ok(Self {
             service: Arc::new(Service { bridge }),
             filters,

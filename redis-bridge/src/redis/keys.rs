@@ -11,6 +11,8 @@ pub const HOT_LISTS: &str = "ragweir:{hot}:lists";
 pub const ENDINGS_CHANNEL: &str = "ragweir:endings";
 
 const ENTRY: &str = "ragweir:entry:{";
+/// Its number is raised when guards, levels or tallies change their meaning, so that old ones expire unused.
+const SIMILAR: &str = "ragweir:similar:1";
 
 pub fn entry(key: &Digest) -> String {
     let mut digits = [0; 64];
@@ -43,4 +45,14 @@ pub fn bucket(owner: &str, bucket: &Bucket) -> String {
 
 pub fn conversation(id: &[u8]) -> String {
     format!("ragweir:conversation:{}", hex::encode(id))
+}
+
+/// The three parts of one partition's index of questions.
+pub fn questions(index: &[u8]) -> [String; 3] {
+    let index = hex::encode(index);
+    ["vectors", "records", "expiries"].map(|part| format!("{SIMILAR}:{{{index}}}:{part}"))
+}
+
+pub fn tally(rule: &[u8]) -> String {
+    format!("{SIMILAR}:tally:{}", hex::encode(rule))
 }

@@ -5,7 +5,7 @@ mod connection;
 mod endings;
 mod finder;
 mod keeper;
-mod keys;
+pub(crate) mod keys;
 mod link;
 mod sentinel;
 
@@ -23,7 +23,7 @@ use tokio::sync::broadcast;
 use self::address::Address;
 use self::endings::Endings;
 use self::finder::Finder;
-use self::link::{Link, Script};
+pub(crate) use self::link::{Link, Script};
 use crate::metrics::Metrics;
 use crate::store::{
     Claim, Claimed, Finish, Finished, LogPage, LogRecord, Owner, Store, Unavailable,
@@ -65,6 +65,10 @@ impl RedisStore {
             cache,
             endings,
         })
+    }
+
+    pub(crate) fn cache(&self) -> Arc<Link> {
+        self.cache.clone()
     }
 
     pub async fn connected(&self) {

@@ -1,0 +1,290 @@
+//! Answers to similar questions. `evidence` finds a candidate among a question's neighbours,
+//! `calibration` says whether such candidates have been right often enough, and each backend answer
+//! then teaches both.
+
+mod calibration;
+mod embedder;
+mod evidence;
+mod guard;
+mod index;
+pub mod metrics;
+mod record;
+
+use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join;
+use ragweir_protocol::entry::Entry;
+use ragweir_protocol::{self as protocol, Compare, Compared, EVERY_TENANT, Found, Hasher};
+use tokio::time::{Instant, timeout};
+
+use self::calibration::{Decision, Estimate};
+use self::embedder::Embedder;
+use self::evidence::{Candidate, Neighbour};
+use self::index::{Event, Index, Near};
+use self::metrics::Outcome;
+use self::record::{Documents, Prediction, Record, Rule, Ticket};
+use crate::batch::{Bridge, Timing, digest};
+use crate::metrics::Metrics;
+use crate::options::Embeddings;
+use crate::purge::{Read, Verdict};
+use crate::redis::Link;
+use crate::store::{Store, Unavailable};
+
+const LEARNING_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_VECTOR_SETS: Duration = Duration::from_secs(10);
+
+pub struct Similar {
+    embedder: Embedder,
+    index: Index,
+    metrics: Metrics,
+    /// When Redis last said that it has no vector sets.
+    unsupported: Mutex<Option<Instant>>,
+}
+
+/// Why a comparison found nothing to serve.
+enum Stop {
+    Missed(Outcome),
+    Unavailable,
+}
+
+impl From<Outcome> for Stop {
+    fn from(outcome: Outcome) -> Self {
+        Self::Missed(outcome)
+    }
+}
+
+impl From<Unavailable> for Stop {
+    fn from(_: Unavailable) -> Self {
+        Self::Unavailable
+    }
+}
+
+impl<S: Store> Bridge<S> {
+    pub(crate) async fn compare(
+        &self,
+        ask: &Compare,
+        timing: Timing,
+    ) -> Result<Compared, Unavailable> {
+        let mut ticket = Ticket::default();
+        let (outcome, found, read) = match self.find_similar(ask, &mut ticket).await {
+            Ok((found, read)) => (Outcome::Hit, Some(found), read),
+            Err(Stop::Missed(why)) => (
+                why,
+                None,
+                self.log.recent(&self.store, timing.arrived).await?,
+            ),
+            Err(Stop::Unavailable) => return Err(Unavailable),
+        };
+        self.metrics.similar.comparison(outcome);
+        let can_teach = found.is_none() && !ticket.vector.is_empty();
+        Ok(Compared {
+            read: read.reported(timing.arrived),
+            found,
+            ticket: if can_teach {
+                ticket.seal(&ask.tenant)
+            } else {
+                Bytes::new()
+            },
+        })
+    }
+
+    /// Leaves in `ticket` whatever the backend's answer could teach.
+    async fn find_similar(
+        &self,
+        ask: &Compare,
+        ticket: &mut Ticket,
+    ) -> Result<(Found, Read), Stop> {
+        let similar = self.similar.as_ref().ok_or_else(not_configured)?;
+        let (rule, near) = similar.search(ask, ticket).await?;
+        let read = self.log.recent(&self.store, Instant::now()).await?;
+        let neighbours = near
+            .into_iter()
+            .map(|near| self.neighbour(ticket, near, &read));
+        let neighbours: Vec<_> = neighbours.collect();
+        ticket.replaces = evidence::superseded(&neighbours);
+        let candidate = evidence::weigh(&neighbours, &ticket.guard)?;
+        let (found, source) = self.first_fresh(&candidate, read, ask.ttl_ms).await?;
+
+        let estimate = similar
+            .count(&ask.tenant, &rule, candidate.level, Event::Seen)
+            .await?;
+        let outcome = match estimate.decide(candidate.level, fastrand::f64()) {
+            Decision::Serve => return Ok((found, read)),
+            Decision::Audit => Outcome::Audit,
+            Decision::Closed => Outcome::Unproven,
+        };
+        ticket.prediction = Some(Prediction {
+            rule,
+            level: candidate.level,
+            documents: source.record.documents.clone(),
+            audit: outcome == Outcome::Audit,
+        });
+        Err(outcome.into())
+    }
+
+    fn neighbour(&self, ticket: &Ticket, near: Near, read: &Read) -> Neighbour {
+        let record = Record::open(&ticket.index, &near.key, &near.sealed);
+        // Unreadable, it has unknown documents, and so speaks against any hit.
+        let record = record
+            .inspect_err(|why| self.metrics.unreadable(*why))
+            .unwrap_or_default();
+        Neighbour {
+            purged: self.log.judge(&record.entry, read) != Verdict::Valid,
+            key: near.key,
+            distance: near.distance,
+            record,
+        }
+    }
+
+    async fn first_fresh<'n>(
+        &self,
+        candidate: &Candidate<'n>,
+        read: Read,
+        ttl_ms: u64,
+    ) -> Result<(Found, &'n Neighbour), Stop> {
+        for source in &candidate.sources {
+            let key = digest(&source.key)?;
+            let sealed = self.store.get(key).await?;
+            let entry = sealed.and_then(|sealed| Entry::open(key, &sealed).ok());
+            // A refresh may since have stored an answer from other documents under this key.
+            let entry = entry.filter(|entry| entry.tags == source.record.entry.tags);
+            let found = entry.and_then(|entry| self.servable(entry, &read, ttl_ms));
+            if let Some(found) = found.filter(|found| found.age_ms < found.lifetimes.fresh_ms) {
+                return Ok((found, source));
+            }
+        }
+        Err(Outcome::Gone.into())
+    }
+}
+
+fn not_configured() -> Outcome {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!("a route has `similar` but this bridge has no --embeddings, so questions match only exactly");
+    });
+    Outcome::Off
+}
+
+impl Similar {
+    pub fn open(
+        options: &Embeddings,
+        redis: Arc<Link>,
+        metrics: &Metrics,
+    ) -> anyhow::Result<Option<Arc<Self>>> {
+        let Some(url) = options.url.as_deref().filter(|url| !url.is_empty()) else {
+            return Ok(None);
+        };
+        Ok(Some(Arc::new(Self {
+            embedder: Embedder::new(url, options)?,
+            index: Index {
+                redis,
+                most_questions: options.most_questions,
+            },
+            metrics: metrics.clone(),
+            unsupported: Mutex::default(),
+        })))
+    }
+
+    async fn search(&self, ask: &Compare, ticket: &mut Ticket) -> Result<(Rule, Vec<Near>), Stop> {
+        let unsupported = || {
+            self.unsupported
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        if unsupported().is_some_and(|since| since.elapsed() < RETRY_VECTOR_SETS) {
+            return Err(Outcome::NoVectorSets.into());
+        }
+        let began = Instant::now();
+        let embedding = self.embedder.embed(&ask.question).await?;
+        self.metrics
+            .similar
+            .embedding_latency
+            .observe(began.elapsed().as_secs_f64());
+
+        let name = |purpose, parts: &[&[u8]]| {
+            let hasher = Hasher::new(purpose)
+                .field(&ask.tenant)
+                .field(embedding.model);
+            Bytes::copy_from_slice(&hasher.fields(parts).finish())
+        };
+        let rule = Rule {
+            id: name("similar rule", &[ask.route.as_bytes(), &ask.policy]),
+            route: ask.route.clone(),
+            max_mismatch: ask.max_mismatch,
+        };
+        let searching = Ticket {
+            index: name("similar index", &[&ask.partition]),
+            vector: embedding.vector.into(),
+            guard: Bytes::copy_from_slice(&guard::digest(&ask.partition, &ask.question)),
+            lifetime_ms: ask.ttl_ms.max(1),
+            ..Ticket::default()
+        };
+        let near = self.index.search(&searching).await?;
+        let earlier = std::mem::replace(&mut *unsupported(), near.is_none().then(Instant::now));
+        if near.is_none() && earlier.is_none() {
+            tracing::warn!(
+                "Redis has no vector sets, or this user may not use them, so questions match only exactly: `similar` needs Redis 8"
+            );
+        }
+        let near = near.ok_or(Outcome::NoVectorSets)?;
+        *ticket = searching;
+        Ok((rule, near))
+    }
+
+    async fn count(
+        &self,
+        tenant: &str,
+        rule: &Rule,
+        level: u32,
+        event: Event,
+    ) -> Result<Estimate, Unavailable> {
+        let tally = self.index.count(rule, level, event).await?;
+        let estimate = tally.estimate(rule.max_mismatch);
+        let label = self.metrics.tenant_label(tenant);
+        if label != EVERY_TENANT {
+            self.metrics.similar.estimate(label, &rule.route, &estimate);
+        }
+        Ok(estimate)
+    }
+
+    /// Checks the ticket's prediction, and indexes its question if the answer was `stored`. That goes
+    /// on in the background, since requests may be waiting for the store.
+    pub fn learn(self: &Arc<Self>, fill: &protocol::Store, stored: Option<Entry>) {
+        let Some(ticket) = Ticket::open(&fill.origin.tenant, &fill.ticket) else {
+            return;
+        };
+        let documents = Documents::of(&fill.origin);
+        let record = stored.map(|mut entry| {
+            entry.answer = protocol::Answer::default();
+            // It will never be served, and its tags may be many.
+            if !documents.are_known() {
+                entry.tags.clear();
+            }
+            Record {
+                guard: ticket.guard.clone(),
+                documents: documents.clone(),
+                entry,
+            }
+        });
+        let (this, tenant, key) = (self.clone(), fill.origin.tenant.clone(), fill.key.to_vec());
+        tokio::spawn(timeout(LEARNING_TIMEOUT, async move {
+            let check = async {
+                let Prediction {
+                    rule,
+                    level,
+                    audit,
+                    documents: predicted,
+                } = ticket.prediction.as_ref()?;
+                let matched = predicted.agree_with(&documents);
+                let event = if matched { Event::Right } else { Event::Wrong };
+                this.count(&tenant, rule, *level, event).await.ok()?;
+                this.metrics.similar.check(*audit, matched);
+                Some(())
+            };
+            let index = async { this.index.add(&ticket, &key, &record?).await.ok() };
+            join(check, index).await;
+        }));
+    }
+}
