@@ -129,6 +129,8 @@ fn most_expected(observed: f64) -> f64 {
 mod tests {
     use super::*;
 
+    const CLOSED: [u32; 0] = [];
+
     /// Rows of a level and its counts of seen, checked and wrong.
     fn open_levels(rows: &[(u32, [f64; 3])]) -> Vec<u32> {
         let tally = Tally::read(|level, name| {
@@ -149,12 +151,12 @@ mod tests {
 
     #[test]
     fn it_opens_only_on_enough_sound_evidence() {
-        assert_eq!(open_levels(&[]), []);
-        assert_eq!(open_levels(&[(9, [9000.0, 155.0, 0.0])]), []);
+        assert_eq!(open_levels(&[]), CLOSED);
+        assert_eq!(open_levels(&[(9, [9000.0, 155.0, 0.0])]), CLOSED);
         assert_eq!(open_levels(&[(9, [165.0, 165.0, 0.0])]), [9]);
-        assert_eq!(open_levels(&[(9, [165.0, 165.0, 1.0])]), []);
-        assert_eq!(open_levels(&[(9, [900.0, 900.0, -1.0])]), []);
-        assert_eq!(open_levels(&[(9, [900.0, 900.0, f64::NAN])]), []);
+        assert_eq!(open_levels(&[(9, [165.0, 165.0, 1.0])]), CLOSED);
+        assert_eq!(open_levels(&[(9, [900.0, 900.0, -1.0])]), CLOSED);
+        assert_eq!(open_levels(&[(9, [900.0, 900.0, f64::NAN])]), CLOSED);
     }
 
     #[test]

@@ -1,0 +1,1 @@
+"""Measures `cache.similar` on labelled questions: `make similar-eval QUESTIONS=FILE`."""
