@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes the ready Envoy configs into the given folder. The tests compare its output with envoy/.
+# Writes the ready Envoy configs and the policy's schema into the given folder. The tests compare its output with envoy/.
 set -euo pipefail
 out=$(cd "$1" && pwd)
 cd "$(dirname "$0")/.."
@@ -17,6 +17,8 @@ write() {
 
 api_keys=(--policy envoy/api-key.policy.yaml --api-key acme=acme-demo-key --api-key globex=globex-demo-key)
 on_host=(--wasm dist/ragweir.wasm --cors-origin https://app.example.com)
+
+dist/ragweir schema >"$out/policy.schema.json"
 
 write api-key "Each API key belongs to a tenant. Replace the two demo keys." "${api_keys[@]}" "${on_host[@]}"
 

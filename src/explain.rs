@@ -94,7 +94,7 @@ fn to_value(json: &Json) -> prost_types::Value {
 pub fn explain(policy: &Policy, sample: &Sample) -> Explanation {
     let mut explanation = Explanation::default();
     let facts = &mut explanation.facts;
-    let Some((route, headers)) = request::route(policy, sample) else {
+    let Some((route, headers)) = request::route(policy, sample, true) else {
         facts.push((
             "route",
             "none that caches or limits: the request passes untouched".to_owned(),

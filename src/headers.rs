@@ -32,6 +32,29 @@ impl Headers {
         }
     }
 
+    /// From the proxy-wasm ABI's form: a count, a pair of lengths for each header, and the text.
+    pub fn from_pairs(mut pairs: Vec<u8>) -> Option<Self> {
+        let (count, rest) = pairs.split_first_chunk()?;
+        let table = rest.get(..(u32::from_le_bytes(*count) as usize).checked_mul(8)?)?;
+        let lengths = table.as_chunks::<4>().0.as_chunks::<2>().0;
+        let lengths = Vec::from_iter(lengths.iter().map(|pair| pair.map(u32::from_le_bytes)));
+        pairs.drain(..count.len() + table.len());
+        Some(Self {
+            text: pairs,
+            lengths,
+        })
+    }
+
+    pub fn to_pairs(&self) -> Vec<u8> {
+        let mut pairs = Vec::with_capacity(4 + 8 * self.lengths.len() + self.text.len());
+        pairs.extend((self.lengths.len() as u32).to_le_bytes());
+        for length in self.lengths.as_flattened() {
+            pairs.extend(length.to_le_bytes());
+        }
+        pairs.extend_from_slice(&self.text);
+        pairs
+    }
+
     pub fn push(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
         self.write(name, |writer| _ = writer.text(value));
     }

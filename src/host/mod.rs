@@ -1,5 +1,6 @@
 //! Translation between proxy-wasm and the worker, and nothing else.
 
+mod pairs;
 mod root;
 mod stream;
 mod wasi;
@@ -8,8 +9,8 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::traits::RootContext;
 use proxy_wasm::types::{BufferType, LogLevel, MapType};
 
+use self::pairs::{headers, send};
 use crate::headers::Headers;
-use crate::reply::Reply;
 use crate::request::Incoming;
 
 proxy_wasm::main! {{
@@ -38,14 +39,6 @@ impl Incoming for Current {
     }
 }
 
-/// As bytes: the SDK's `String` getters panic on a header that is not UTF-8.
-fn headers(map: MapType) -> Headers {
-    hostcalls::get_map_bytes(map)
-        .unwrap_or_default()
-        .into_iter()
-        .collect()
-}
-
 fn buffer(kind: BufferType, size: usize) -> Vec<u8> {
     let bytes = (size > 0).then(|| hostcalls::get_buffer(kind, 0, size).ok()?);
     bytes.flatten().unwrap_or_default()
@@ -54,12 +47,4 @@ fn buffer(kind: BufferType, size: usize) -> Vec<u8> {
 fn as_text(headers: &Headers) -> Vec<(&str, &str)> {
     let text = |(name, value)| Some((str::from_utf8(name).ok()?, str::from_utf8(value).ok()?));
     headers.iter().filter_map(text).collect()
-}
-
-fn send(reply: &Reply) {
-    _ = hostcalls::send_http_response(
-        reply.status.into(),
-        as_text(&reply.headers),
-        Some(&reply.body),
-    );
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{DeserializeOwned, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_saphyr::Spanned;
+use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
 
 use super::error::{Fault, Place, PolicyError, Segment, Wrong, wrong};
 
@@ -84,8 +84,9 @@ impl Document {
 fn syntax_error(text: &str, error: &serde_saphyr::Error) -> PolicyError {
     let line = error.location().map_or(1, |place| place.line()).max(1);
     let written = text.lines().nth(line as usize - 1).unwrap_or_default();
-    let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    let problem = message.split(" at line ").next().unwrap_or_default();
+    // Rendering it whole would link a library for drawing snippets into the module.
+    let message = UserMessageFormatter.format_message(error);
+    let problem = message.replace(char::is_control, " ");
     let fix = if written.contains('\t') {
         "indent with spaces, not tabs"
     } else if problem.contains("duplicate") {

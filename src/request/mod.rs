@@ -19,6 +19,7 @@ use crate::headers::{Headers, split_once};
 use crate::json::Tree;
 use crate::outcome::{Bypass, Refusal};
 use crate::policy::{Policy, Route, Source, resolved};
+use crate::tokens::Forecast;
 
 /// What Envoy knows of the request whose callback is running. Each call costs, so none is made twice.
 pub trait Incoming {
@@ -30,8 +31,18 @@ pub trait Incoming {
 }
 
 /// The first route that matches, and the request's headers. `None` passes untouched.
-pub fn route<'p>(policy: &'p Policy, incoming: &impl Incoming) -> Option<(&'p Rc<Route>, Headers)> {
-    let target = incoming.header(":path")?;
+/// When a match is `likely`, all headers are fetched at once, and otherwise the path alone at first.
+pub fn route<'p>(
+    policy: &'p Policy,
+    incoming: &impl Incoming,
+    likely: bool,
+) -> Option<(&'p Rc<Route>, Headers)> {
+    let all = likely.then(|| incoming.headers());
+    let header = |name| match &all {
+        Some(headers) => headers.first(name).map(Cow::Borrowed),
+        None => incoming.header(name).map(Cow::Owned),
+    };
+    let target = header(":path")?;
     let path = resolved(split_target(&target).0);
     let (method, envoy_route) = (OnceCell::new(), OnceCell::new());
     let route = policy.routes.iter().find(|route| {
@@ -40,13 +51,13 @@ pub fn route<'p>(policy: &'p Policy, incoming: &impl Incoming) -> Option<(&'p Rc
             chosen.as_deref() == Some(name.as_bytes())
         };
         let used = |listed: &str| {
-            method.get_or_init(|| incoming.header(":method")).as_deref() == Some(listed.as_bytes())
+            method.get_or_init(|| header(":method")).as_deref() == Some(listed.as_bytes())
         };
         let methods = &route.matcher.methods;
         route.matcher.target.matches(&path, chosen)
             && (methods.is_empty() || methods.iter().any(|listed| used(listed)))
     })?;
-    let headers = (!route.is_exempt()).then(|| incoming.headers())?;
+    let headers = (!route.is_exempt()).then(|| all.unwrap_or_else(|| incoming.headers()))?;
     let is_preflight = headers.first(":method") == Some(b"OPTIONS")
         && headers.has("origin")
         && headers.has("access-control-request-method");
@@ -130,6 +141,15 @@ impl<'a> Asked<'a> {
 
     pub fn tree(&self) -> Option<&Tree<'a>> {
         self.parsed().ok().flatten()
+    }
+
+    /// `size` is the body's, as far as it is known.
+    pub fn forecast(&self, size: u64) -> Forecast {
+        let reserve = self.route.reserve_tokens;
+        match self.route.is_inspected().then(|| self.tree()).flatten() {
+            Some(tree) => Forecast::of_body(tree, reserve),
+            None => Forecast::of_size(size, reserve),
+        }
     }
 
     /// As the client spelled it.

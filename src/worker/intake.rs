@@ -9,11 +9,11 @@ use super::effect::StreamId;
 use super::limits::{Draw, Tab};
 use super::request::{Request, RequestId};
 use super::ticket::{Caching, Identity, Ticket};
-use crate::key;
 use crate::outcome::{Outcome, Tier};
 use crate::policy::Mode;
 use crate::reply::Reply;
 use crate::request::Asked;
+use crate::tokens::Forecast;
 
 impl Worker {
     /// `received` is how much of the body has come.
@@ -33,10 +33,11 @@ impl Worker {
         if let Some(record) = self.record(id) {
             record.tenant = Some(tenant.clone());
         }
+        let (caching, forecast) = self.caching(asked, &tenant);
         let identity = Identity {
             route: route.clone(),
             draws: Draw::all(asked, &tenant),
-            caching: self.caching(asked, &tenant),
+            caching,
             tenant,
         };
         let mut tab = Tab::new(&identity, self.token());
@@ -44,24 +45,24 @@ impl Worker {
         if self.hit_at_once(id, &identity, &tab) {
             return;
         }
-        let size = asked
-            .headers
-            .number("content-length")
-            .unwrap_or(received as u64);
-        let ticket = Rc::new(Ticket::new(identity, asked, size, &self.replay_budget));
+        let forecast = forecast.unwrap_or_else(|| {
+            let size = asked.headers.number("content-length");
+            asked.forecast(size.unwrap_or(received as u64))
+        });
+        let ticket = Rc::new(Ticket::new(identity, asked, forecast, &self.replay_budget));
         self.admit(Request::new(id, ticket, tab, self.now));
     }
 
-    fn caching(&mut self, asked: &Asked<'_>, tenant: &str) -> Caching {
+    fn caching(&mut self, asked: &Asked<'_>, tenant: &str) -> (Caching, Option<Forecast>) {
         let Some(cache) = &asked.route.cache else {
-            return Caching::Off;
+            return (Caching::Off, None);
         };
-        match key::head(asked, cache, tenant).and_then(|head| key::complete(head, asked, cache)) {
-            Ok((keyed, _)) if asked.headers.directive("no-cache").is_some() => {
-                Caching::Refetch(keyed)
+        match self.spellings.key(asked, cache, tenant) {
+            Ok((keyed, forecast)) if asked.headers.directive("no-cache").is_some() => {
+                (Caching::Refetch(keyed), forecast)
             }
-            Ok((keyed, _)) => Caching::Lookup(keyed),
-            Err(why) => Caching::Bypass(why),
+            Ok((keyed, forecast)) => (Caching::Lookup(keyed), forecast),
+            Err(why) => (Caching::Bypass(why), None),
         }
     }
 

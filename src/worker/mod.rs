@@ -19,6 +19,7 @@ mod marks;
 mod report;
 mod request;
 mod response;
+mod spellings;
 mod stream;
 mod tally;
 mod ticket;
@@ -39,6 +40,7 @@ use self::link::{Completion, Link};
 use self::marks::Marks;
 use self::report::Usage;
 use self::request::{Request, RequestId};
+use self::spellings::Spellings;
 use self::stream::Stream;
 use crate::budget::Budget;
 use crate::collections::{Map, Seed};
@@ -81,6 +83,7 @@ pub struct Worker {
     outbox: VecDeque<StreamId>,
     effects: Vec<Effect>,
     warned_of_late_bodies: bool,
+    last_was_routed: bool,
 
     requests: Map<RequestId, Box<Request>>,
     /// Backend calls in flight, by route.
@@ -101,6 +104,7 @@ pub struct Worker {
     marks: Marks,
     limits: Limits,
     local: LocalCache,
+    spellings: Spellings,
     hot: HotKeys,
     usage: Usage,
     counters: Counters,
@@ -136,6 +140,7 @@ impl Worker {
             outbox: VecDeque::new(),
             effects: Vec::new(),
             warned_of_late_bodies: false,
+            last_was_routed: false,
             requests: seed.map(),
             open_calls: vec![0; policy.routes.len()],
             refreshes: 0,
@@ -149,6 +154,7 @@ impl Worker {
             marks: Marks::new(seed),
             limits: Limits::new(seed),
             local: LocalCache::new(policy.local_cache, seed),
+            spellings: Spellings::new(seed),
             hot: HotKeys::new(seed),
             usage: Usage::new(seed),
             counters: Counters(seed.map()),

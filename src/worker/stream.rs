@@ -61,7 +61,9 @@ impl Worker {
         incoming: &impl Incoming,
         ended: bool,
     ) -> (Verdict, bool) {
-        let Some((route, headers)) = request::route(&self.policy, incoming) else {
+        let routed = request::route(&self.policy, incoming, self.last_was_routed);
+        self.last_was_routed = routed.is_some();
+        let Some((route, headers)) = routed else {
             return (Verdict::Continue, false);
         };
         let route = route.clone();

@@ -74,13 +74,8 @@ impl Identity {
 }
 
 impl Ticket {
-    /// `size` is the body's, as far as it is known.
-    pub fn new(identity: Identity, asked: &Asked<'_>, size: u64, budget: &Budget) -> Self {
+    pub fn new(identity: Identity, asked: &Asked<'_>, forecast: Forecast, budget: &Budget) -> Self {
         let route = asked.route;
-        let forecast = match route.is_inspected().then(|| asked.tree()).flatten() {
-            Some(tree) => Forecast::of_body(tree, route.reserve_tokens),
-            None => Forecast::of_size(size, route.reserve_tokens),
-        };
         let turn = route
             .cache
             .as_ref()
@@ -104,7 +99,10 @@ impl Ticket {
             ticket.namespaces = namespaces
                 .filter(|names| names.len() <= MOST_NAMESPACES)
                 .unwrap_or_default();
-            ticket.sessions = key::sessions(asked, cache);
+            // Any other request that names a session has no key.
+            if ticket.turn.is_some() {
+                ticket.sessions = key::sessions(asked, cache);
+            }
             if cache.similar.is_some() && !keyed.time_sensitive {
                 ticket.comparable = key::comparable(asked, cache, &ticket.tenant);
             }

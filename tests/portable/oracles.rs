@@ -39,7 +39,7 @@ pub fn sample(path: &str, body: &[u8]) -> Sample {
     let headers = [
         (":method", "POST"),
         (":path", path),
-        (":authority", "rag.test"),
+        (":authority", "localhost"),
     ];
     Sample {
         headers: headers

@@ -64,14 +64,14 @@ async def test_an_answer_that_found_nothing_lives_only_for_empty_ttl(stack, back
     Library(backend)
     gateway = await stack.up(library_policy(cache={"empty_ttl": "2s"}))
     shelf = await Shelf(gateway, found=question("a"), unknown=question(known=False), empty=question()).fill()
-    assert int((await gateway.ask(question())).cache_status["ttl"]) <= 2
+    for without_documents in [question(), question(known=False)]:
+        assert int((await gateway.ask(without_documents)).cache_status["ttl"]) <= 2
 
     async def expired():
         return (await gateway.ask(question())).outcome == "miss"
 
     await eventually(expired)
-    outcomes = await shelf.outcomes()
-    assert (outcomes["found"], outcomes["unknown"]) == ("hit", "hit")
+    assert (await shelf.outcomes())["found"] == "hit"
 
 
 async def test_a_failure_is_never_stored_as_nothing_found(stack, backend):

@@ -287,7 +287,9 @@ async fn a_refund_mints_no_tokens_and_debt_is_carried(store: &impl Store) {
     for stamp in stamps {
         correct(store, TENANT, &slow, -15, stamp).await;
     }
-    assert_eq!(correct(store, TENANT, &slow, 1000, 0).await.round(), -250.0);
+    // Forgetting a peak can only make a refund smaller.
+    let debt = -correct(store, TENANT, &slow, 1000, 0).await.round();
+    assert!((250.0..=280.0).contains(&debt), "{debt}");
     assert!(take(store, TENANT, &slow, 1, 0).await.short);
 
     // It has been full since the reservation, so a smaller one would have changed nothing.

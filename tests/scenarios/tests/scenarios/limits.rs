@@ -126,10 +126,10 @@ fn token_gateway(world: &Rc<World>, used: u64) -> Rc<Gateway> {
 fn parallel_calls_reserve_and_the_refused_get_their_request_back() {
     run(1, async |world| {
         let gateway = token_gateway(&world, 50);
-        let got = join_all((0..20).map(|number| gateway.ask(generation(number, 195)))).await;
+        let got = join_all((0..20).map(|number| gateway.ask(generation(number, 190)))).await;
         assert_eq!((with_status(&got, 200), with_status(&got, 429)), (5, 15));
         sleep(ms(300)).await;
-        let hit = gateway.ask(generation(0, 195)).await;
+        let hit = gateway.ask(generation(0, 190)).await;
         assert_eq!(hit.header("x-ratelimit-remaining-tokens"), "750");
         assert_eq!(hit.header("x-ratelimit-remaining-requests"), "94");
     });
