@@ -25,14 +25,14 @@ from ragweir_bench.traffic import (
 SMALL_KIB, LARGE_KIB, MOST_COST = 50, 500, 12
 FEW_TENANTS, MANY_TENANTS, LEAST_THROUGHPUT = 1_000, 10_000, 0.9
 LOCAL_CACHE_MIB = 32
-SLICE_SECONDS = 3
+SLICE_SECONDS = 5
 
 SHAPES: dict[str, Callable[[object, int], bytes]] = {
     "one long string": chat,
     "many small members": chat_of_small_members,
 }
 TIERS = {
-    "local hits": (partial(envoy.ragweir, local_cache="128MiB"), checks.LOCAL_HIT),
+    "Local hits": (partial(envoy.ragweir, local_cache="128MiB"), checks.LOCAL_HIT),
     "Redis hits": (partial(envoy.ragweir, local_cache=0), checks.REDIS_HIT),
 }
 FLOODS = {"keys": new_questions, "tenants": new_tenants}
@@ -86,6 +86,10 @@ def size(lab: Lab, rounds: int, seconds: int) -> tuple[str, object]:
     return table(head, lines), figures
 
 
+def bridge_operations(sample: Sample) -> float:
+    return sample.counted.get("bridge.operations", 0) / sample.requests
+
+
 def tenants(lab: Lab, rounds: int, seconds: int) -> tuple[str, object]:
     lines, figures = [], {}
     for tier, (gateway, expected) in TIERS.items():
@@ -96,11 +100,13 @@ def tenants(lab: Lab, rounds: int, seconds: int) -> tuple[str, object]:
         few, many = measure_pair(lab, rows, rounds, seconds)
         kept, by_cpu = ratio(throughput, many, few), ratio(gateway_cpu, few, many)
         rates = [f"{median(map(throughput, taken)):,.0f}" for taken in (few, many)]
+        asked = " / ".join(f"{median(map(bridge_operations, taken)):.2f}" for taken in (few, many))
         target = f"≥ {LEAST_THROUGHPUT}: {met(kept.median >= LEAST_THROUGHPUT)}"
-        lines.append([tier[0].upper() + tier[1:], *rates, f"{kept:.2f}", f"{by_cpu:.2f}", target])
+        lines.append([tier, *rates, asked, f"{kept:.2f}", f"{by_cpu:.2f}", target])
         figures[tier] = {"ratio": kept, "by_gateway_cpu": by_cpu, "few": few, "many": many}
-    head = ["Traffic", f"Requests/s, {FEW_TENANTS:,} tenants", f"{MANY_TENANTS:,} tenants", "Ratio"]
-    return table([*head, "By the gateway's CPU", "Target"], lines), figures
+    head = ["Traffic", f"Requests/s, {FEW_TENANTS:,} tenants", f"{MANY_TENANTS:,} tenants"]
+    head += ["Bridge operations per request", "Ratio", "By the gateway's CPU", "Target"]
+    return table(head, lines), figures
 
 
 @dataclass(frozen=True)

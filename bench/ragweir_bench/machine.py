@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import psutil
 from fleet.processes import Process
@@ -21,6 +22,10 @@ class Cores:
     """For the one thread that serves clients."""
     others: tuple[int, ...]
     """For everything else. On a machine of one core, that same core."""
+
+    @property
+    def every(self) -> set[int]:
+        return {self.gateway, *self.others}
 
     @staticmethod
     def divide() -> "Cores":
@@ -61,11 +66,11 @@ def cpu_seconds(parts: Mapping[str, Process]) -> dict[str, float]:
 def idle_seconds(cores: Cores) -> dict[str, float]:
     """So far, as the mean of each group's cores."""
     idle = [core.idle + getattr(core, "iowait", 0) for core in psutil.cpu_times(percpu=True)]
-    others = sum(idle[core] for core in cores.others) / len(cores.others)
-    return {"gateway": idle[cores.gateway], "others": others}
+    groups = {"gateway": {cores.gateway}, "others": set(cores.others), "every": cores.every}
+    return {name: fmean(idle[core] for core in group) for name, group in groups.items()}
 
 
 def description(cores: Cores) -> str:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    count = len({cores.gateway, *cores.others})
-    return f"{count} cores of {models[0] if models else platform.machine()}, Linux {platform.release()}"
+    kernel = platform.release().split("-")[0]
+    return f"{len(cores.every)} cores of {models[0] if models else platform.machine()}, Linux {kernel}"

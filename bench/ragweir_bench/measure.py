@@ -44,7 +44,9 @@ class Sample:
     cpu_us: dict[str, float]
     """For one request, by process."""
     busy: dict[str, float]
-    """The share of the time that the gateway's core, and the others, were not idle."""
+    """The share of the time that the `gateway`'s core, the `others`, and `every` core were not idle."""
+    disturbance: float
+    """The share of all cores' time that went to other programs, or to the machine's host."""
     counted: dict[str, int]
 
 
@@ -124,19 +126,22 @@ class Running:
         elapsed = time.monotonic() - started
         cpu, idle = machine.cpu_seconds(parts), machine.idle_seconds(cores)
         counted = self.checked(sent, before, abandoned=self.row.connections)
+        used = {name: cpu[name] - cpu_before[name] for name in cpu}
+        busy = {group: 1 - (idle[group] - idle_before[group]) / elapsed for group in idle}
         return Sample(
             requests=sent.requests,
             per_second=sent.requests / sent.seconds,
             latency_us=sent.latency_us,
-            cpu_us={name: (cpu[name] - cpu_before[name]) / sent.requests * 1e6 for name in cpu},
-            busy={group: 1 - (idle[group] - idle_before[group]) / elapsed for group in idle},
+            cpu_us={name: used[name] / sent.requests * 1e6 for name in used},
+            busy=busy,
+            disturbance=max(0, busy["every"] - sum(used.values()) / elapsed / len(cores.every)),
             counted=dict(counted),
         )
 
 
 def start(lab: Lab, rows: Mapping[str, Row]) -> list[Running]:
     """They start on every core. Afterwards this process, and so each wrk, keeps off the gateway's."""
-    machine.pin(os.getpid(), [lab.cores.gateway, *lab.cores.others])
+    machine.pin(os.getpid(), lab.cores.every)
     running = [Running(lab, name, row) for name, row in rows.items()]
     for each in running:
         each.await_ready()
@@ -154,5 +159,6 @@ def interleave(running: Sequence[Running], rounds: int, seconds: int) -> dict[st
         for each in reversed(running) if number % 2 else running:
             samples[each.name].append(each.measure(seconds))
         rates = ", ".join(f"{name} {taken[-1].per_second:,.0f}" for name, taken in samples.items())
-        print(f"round {number + 1} of {rounds}, requests/s: {rates}", file=sys.stderr)
+        disturbance = max(taken[-1].disturbance for taken in samples.values())
+        print(f"round {number + 1}: {rates} requests/s; other work up to {disturbance:.0%}", file=sys.stderr)
     return samples

@@ -138,8 +138,10 @@ def run(lab: Lab, names: Sequence[str], rounds: int, seconds: int, out: Path, ch
         [name, f"{mib:.2f}", f"< {limit}: {met(mib < limit)}"]
         for name, (mib, limit) in measured_sizes.items()
     ]
+    disturbance = median(sample.disturbance for taken in samples.values() for sample in taken)
     paragraphs = [
-        f"{where}. Median (lowest–highest) of {rounds} rounds of {seconds} s.",
+        f"{where}. Median (lowest–highest) of {rounds} rounds of {seconds} s. "
+        f"Other work took {disturbance:.0%} of the machine.",
         rows_table(samples),
         ratios_table(compared),
         table(["Size", "MiB", "Target"], size_rows),
