@@ -246,7 +246,7 @@ impl Cache {
             at.require(
                 similar.max_mismatch.0 > 0.0,
                 "no evidence can show that",
-                "write 0.1% or more",
+                "write more than 0%, such as 1%",
             )?;
         }
         Ok(())

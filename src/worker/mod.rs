@@ -2,7 +2,7 @@
 //!
 //! - `stream` and `response` follow Envoy's callbacks, and alone know what a stream may be told when.
 //! - `request` takes a request from admission to its answer, and `call` through its backend call.
-//! - `flight` and `fill` share one lookup and one backend call among identical requests.
+//! - `flight`, `waiters` and `fill` share one lookup and one backend call among identical requests.
 //!
 //! A request or a flight is taken out of its table while it is worked on, and put back to wait.
 
@@ -23,6 +23,7 @@ mod spellings;
 mod stream;
 mod tally;
 mod ticket;
+mod waiters;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;

@@ -21,7 +21,9 @@ def facts(output):
     return {name: fact.strip() for name, _, fact in (line.partition(":") for line in output.splitlines())}
 
 
-@pytest.mark.parametrize("case", json.loads((GOLDEN / "golden-keys.json").read_text()), ids=lambda c: c["path"])
+@pytest.mark.parametrize(
+    "case", json.loads((GOLDEN / "golden-keys.json").read_text()), ids=lambda c: c["path"]
+)
 def test_explain_prints_the_golden_keys(case):
     flags = ["--path", case["path"], "-d", case["body"], "--claims", json.dumps(case.get("claims", {}))]
     flags += [f"--header={name}: {value}" for name, value in case["headers"].items()]
@@ -33,7 +35,9 @@ async def test_explain_prints_the_key_that_the_gateway_stores_under(stack):
     gateway = await stack.up(policy(), redis=redis)
     assert await gateway.outcomes(2, {"question": "What is a weir?"}) == ["miss", "hit"]
     host = (await gateway.process.announced())["listen"]
-    told = facts(explain(stack.write(policy()), *ACME, "-H", f"Host: {host}", "-d", '{ "question":"What is a weir?" }'))
+    told = facts(
+        explain(stack.write(policy()), *ACME, "-H", f"Host: {host}", "-d", '{ "question":"What is a weir?" }')
+    )
     assert (told["tenant"], told["canonical"]) == ("acme", '{"question":"What is a weir?"}')
     assert redis.client.keys(f"*{told['key']}*")
 

@@ -186,3 +186,21 @@ async def test_a_request_that_leans_on_a_session_is_not_cached(stack):
     for name in ["session_id", "conversation_id", "conversation", "previous_response_id"]:
         assert await gateway.outcomes(2, {"question": "q", name: "s1"}) == ["bypass", "bypass"], name
         assert await gateway.outcomes(2, {"question": "q", name: ""}) == ["miss", "hit"], name
+
+
+async def test_the_same_bytes_are_judged_afresh_under_other_headers(stack):
+    """A worker remembers the keys of the bodies that it has seen."""
+    gateway = await stack.up(policy(cache={"share": [{"header": "x-group"}], "headers": ["x-tone"]}))
+    staff = {"x-group": "staff"}
+    await assert_all_distinct(
+        gateway,
+        [
+            {"headers": staff},
+            {"headers": staff, "tenant": "globex"},
+            {"headers": {"x-group": "guests"}},
+            {"headers": staff | {"x-tone": "kind"}},
+            {"headers": staff, "path": "/v1/ask?page=2"},
+        ],
+    )
+    for headers, path in [({}, ""), (staff | {"cache-control": "no-store"}, ""), (staff, "?session_id=1")]:
+        assert (await gateway.ask(headers=headers, path=f"/v1/ask{path}")).outcome == "bypass"

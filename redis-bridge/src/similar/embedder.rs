@@ -76,13 +76,7 @@ impl Embedder {
             value.set_sensitive(true);
             headers.insert(AUTHORIZATION, value);
         }
-        #[expect(
-            deprecated,
-            reason = "ring is not post-quantum, but far quicker to build"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        // An error means that one is installed already.
-        _ = provider.install_default();
+        crate::tls::install_tls_provider();
         let mut client = Client::builder()
             .default_headers(headers)
             .redirect(redirect::Policy::none())

@@ -1,0 +1,98 @@
+//! The messages between a worker and a bridge. A field's tag is never changed or reused.
+
+mod cache;
+mod limits;
+mod log;
+mod questions;
+mod report;
+
+use bytes::Bytes;
+use prost::{Message, Oneof};
+
+pub use self::cache::*;
+pub use self::limits::*;
+pub use self::log::*;
+pub use self::questions::*;
+pub use self::report::*;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Batch {
+    #[prost(uint32, tag = "1")]
+    pub version: u32,
+    /// How long the worker waits for the reply.
+    #[prost(uint64, tag = "2")]
+    pub timeout_ms: u64,
+    /// How far the worker knows which tenants were purged.
+    #[prost(message, required, tag = "3")]
+    pub since: Position,
+    #[prost(message, repeated, tag = "4")]
+    pub operations: Vec<Operation>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Operation {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(oneof = "Ask", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    pub ask: Option<Ask>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Ask {
+    /// Asks for nothing but the marks that come with every batch.
+    #[prost(message, tag = "2")]
+    Sync(()),
+    #[prost(message, tag = "3")]
+    Take(Take),
+    #[prost(message, tag = "4")]
+    Settle(Settle),
+    #[prost(message, tag = "5")]
+    Lookup(Lookup),
+    #[prost(message, boxed, tag = "6")]
+    Store(Box<Store>),
+    #[prost(message, tag = "7")]
+    Release(Release),
+    #[prost(message, tag = "8")]
+    Renew(Renew),
+    #[prost(message, tag = "9")]
+    Recall(Recall),
+    #[prost(message, tag = "10")]
+    Report(Report),
+    #[prost(message, boxed, tag = "11")]
+    Compare(Box<Compare>),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Replies {
+    /// Absent when the bridge could not read the purge log.
+    #[prost(message, optional, tag = "1")]
+    pub marks: Option<Marks>,
+    /// In the order asked. An operation that Redis could not serve is left out.
+    #[prost(message, repeated, tag = "2")]
+    pub replies: Vec<Reply>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Reply {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(oneof = "Said", tags = "2, 3, 4, 5, 6, 7")]
+    pub said: Option<Said>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Said {
+    #[prost(message, tag = "2")]
+    Done(()),
+    #[prost(message, tag = "3")]
+    Taken(Taken),
+    #[prost(message, tag = "4")]
+    Looked(Looked),
+    #[prost(message, tag = "5")]
+    Stored(Stored),
+    /// A digest of the questions that came before this one.
+    #[prost(bytes = "bytes", tag = "6")]
+    Recalled(Bytes),
+    #[prost(message, tag = "7")]
+    Compared(Compared),
+}
