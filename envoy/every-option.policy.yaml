@@ -34,6 +34,7 @@ routes:
       llm_tokens: [/usage/total_tokens]
       error_when: [{ at: /error }]
       done_when: [{ event: end }]
+      unfinished_when: [{ at: /partial, equals: true }]
       session_ids: [/thread]
     outage: { mode: deny, max_in_flight: 256, serve_without_purges: 30s }
     cache:

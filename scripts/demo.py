@@ -16,6 +16,8 @@ POLICY = "envoy/api-key.policy.yaml"
 KEYS = {"acme": "acme-demo-key", "globex": "globex-demo-key"}
 QUESTION = "What is the refund policy?"
 SIMULATED_DELAY = 0.5
+# On another worker, a repeat can arrive while the answer is being stored, and is then `collapsed`.
+TOUR_FLAGS = ("--workers=1", "--envoy-log-level=error")
 MISS, HIT = "ragweir; fwd=uri-miss", "ragweir; hit"
 
 
@@ -90,7 +92,7 @@ def main() -> None:
     with (
         contextlib.suppress(KeyboardInterrupt),
         sample_backend(SIMULATED_DELAY) as backend,
-        gateway(ROOT / POLICY, backend, *keys, "--envoy-log-level=error") as up,
+        gateway(ROOT / POLICY, backend, *keys, *TOUR_FLAGS) as up,
     ):
         print(f"\nEnvoy on {up.addresses['listen']}, with a bridge and Redis. The policy is {POLICY}.")
         print(f"The sample backend retrieves with BM25; its {SIMULATED_DELAY} s delay simulates generation.")

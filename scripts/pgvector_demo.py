@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 
 import psycopg
-from demo import HIT, MISS, Reply, expect, post, show
+from demo import HIT, MISS, TOUR_FLAGS, Reply, expect, post, show
 from scratch_postgres import ScratchPostgres
 from services import ROOT, gateway, running
 
@@ -65,7 +65,7 @@ def tour(listen: str, database: str) -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     keys = [f"--api-key={tenant}={key}" for tenant, key in KEYS.items()]
-    flags = ["--admin=127.0.0.1:0", "--envoy-admin=127.0.0.1:0", *sys.argv[1:]]
+    flags = [*TOUR_FLAGS, "--admin=127.0.0.1:0", "--envoy-admin=127.0.0.1:0", *sys.argv[1:]]
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as parts:
         database = parts.enter_context(ScratchPostgres()).url()
         os.environ |= {"DATABASE_URL": database, "PYTHONPATH": str(EXAMPLE)}

@@ -39,7 +39,7 @@ pub mod internal {
     pub use crate::metrics::IN_OUTAGE;
     pub use crate::outcome::{Bypass, Event, Miss, Outcome, Refusal, Staleness, Tier, Unstored};
     pub use crate::reply::Reply;
-    pub use crate::request::Incoming;
+    pub use crate::request::{Incoming, route};
     pub use crate::time::Time;
     pub use crate::tokens::Forecast;
     pub use crate::worker::{

@@ -21,6 +21,8 @@ pub struct Findings {
     /// Something that had to be JSON was not.
     pub malformed: bool,
     pub done: bool,
+    /// The latest event says that more should follow.
+    pub unfinished: bool,
     /// The latest event was `[DONE]`, after which nothing comes.
     pub closed: bool,
     pub facts: Facts,
@@ -61,6 +63,7 @@ impl Findings {
             failed: false,
             malformed: false,
             done: false,
+            unfinished: false,
             closed: false,
             facts: Facts::default(),
             plain_output: Estimate::default(),
@@ -118,6 +121,7 @@ impl Findings {
         };
         self.failed |= reading.error_when.iter().any(holds);
         self.done |= reading.done_when.iter().any(holds);
+        self.unfinished = reading.unfinished_when.iter().any(holds);
         if !is_json && !self.closed {
             self.malformed |= event.looks_like_json();
             self.plain_output += event.as_text;

@@ -225,6 +225,7 @@ impl Watcher {
             _ if self.findings.failed => Unstored::ErrorInside,
             Finish::ClientLeft => Unstored::ClientLeft,
             Finish::Cut => Unstored::CutShort,
+            Finish::Complete if self.findings.unfinished => Unstored::CutShort,
             Finish::Complete if is_stream && !(done && between_events) => Unstored::CutShort,
             Finish::Complete if self.findings.malformed || !(is_stream || is_json || opaque) => {
                 Unstored::NotJson

@@ -74,6 +74,8 @@ pub struct WrittenAnswer {
     error_when: Option<Several<Condition>>,
     /// Any of these makes a stream whole. Without one, streams are not stored.
     done_when: Option<Several<Condition>>,
+    /// Any of these, in a plain answer or a stream's last event, shows that it was cut short.
+    unfinished_when: Option<Several<Condition>>,
     /// Further places where an answer may hand out a session's id.
     session_ids: Option<Several<Pointer>>,
 }
@@ -99,6 +101,7 @@ pub struct Reading {
     pub llm_tokens: Vec<Vec<Slot>>,
     pub error_when: Vec<Check>,
     pub done_when: Vec<Check>,
+    pub unfinished_when: Vec<Check>,
     pub session_ids: Vec<Slot>,
     pub choices: Option<Choices>,
     /// Everything here that decides what is stored and how it is tagged, for the key.
@@ -197,6 +200,8 @@ impl WrittenAnswer {
         let error_when = error_when.as_deref().unwrap_or_default();
         let done_when = self.done_when.or(preset.done_when);
         let done_when = done_when.as_deref().unwrap_or_default();
+        let unfinished_when = self.unfinished_when.or(preset.unfinished_when);
+        let unfinished_when = unfinished_when.as_deref().unwrap_or_default();
         let usual_ids = ["/session_id", "/conversation_id", "/conversation"];
         let mut session_ids: Vec<_> = usual_ids.into_iter().filter_map(Pointer::parse).collect();
         session_ids.extend_from_slice(
@@ -210,12 +215,14 @@ impl WrittenAnswer {
         let fix = "add `documents`, like /sources/*/id";
         at.field("document_versions")
             .require(paired, "versions need their documents", fix)?;
-        let no_end = !error_when.iter().any(|c| matches!(c, Condition::End(_)));
-        at.field("error_when").require(
-            no_end,
-            "`end` is never an error",
-            "move it to `done_when`",
-        )?;
+        for (name, flaws) in [
+            ("error_when", error_when),
+            ("unfinished_when", unfinished_when),
+        ] {
+            let no_end = !flaws.iter().any(|c| matches!(c, Condition::End(_)));
+            at.field(name)
+                .require(no_end, "`end` is never a flaw", "move it to `done_when`")?;
+        }
 
         let mut fingerprint = Vec::new();
         fingerprint.extend(documents.iter().map(|p| format!("documents {p}")));
@@ -226,6 +233,11 @@ impl WrittenAnswer {
         );
         fingerprint.extend(error_when.iter().map(|c| format!("error_when {c}")));
         fingerprint.extend(done_when.iter().map(|c| format!("done_when {c}")));
+        fingerprint.extend(
+            unfinished_when
+                .iter()
+                .map(|c| format!("unfinished_when {c}")),
+        );
         fingerprint.extend(session_ids.iter().map(|p| format!("session_ids {p}")));
         fingerprint.extend(versions.iter().map(|(name, declared)| match declared {
             Declared::ResponseHeader(header) => format!("declared {name} header {}", header.0),
@@ -248,6 +260,7 @@ impl WrittenAnswer {
                 .collect(),
             error_when: slots.checks(error_when),
             done_when: slots.checks(done_when),
+            unfinished_when: slots.checks(unfinished_when),
             session_ids: session_ids
                 .iter()
                 .map(|pointer| slots.of(pointer))

@@ -48,6 +48,7 @@ ollama:
   answer:
     llm_tokens: [/prompt_eval_count, /eval_count]
     done_when: [{ at: /done, equals: true }]
+    unfinished_when: [{ at: /done, equals: false }]
 
 dify:
   answer:

@@ -3,6 +3,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::error::{Wrong, wrong};
 use super::values::{HeaderName, Several, Text, read_as};
 use crate::json::Pointer;
 
@@ -15,8 +16,8 @@ pub enum Source {
     Cookie(Text),
     /// A claim that Envoy's jwt_authn has verified. A leading / makes it a path to a nested one.
     Claim(Text),
-    /// A namespace and a key in the request's dynamic metadata, or else its route's metadata.
-    Metadata([Text; 2]),
+    /// The request's dynamic metadata, or else its route's metadata.
+    Metadata(MetadataPath),
     Query(Text),
     /// A {NAME} segment of the route's path.
     Param(Text),
@@ -36,7 +37,10 @@ impl fmt::Display for Source {
             Self::Header(name) => write!(f, "header {}", name.0),
             Self::Cookie(name) => write!(f, "cookie {}", name.0),
             Self::Claim(name) => write!(f, "claim {}", name.0),
-            Self::Metadata([namespace, key]) => write!(f, "metadata {} {}", namespace.0, key.0),
+            Self::Metadata(path) => {
+                f.write_str("metadata")?;
+                path.steps().try_for_each(|step| write!(f, " {step}"))
+            }
             Self::Query(name) => write!(f, "query {}", name.0),
             Self::Param(name) => write!(f, "param {}", name.0),
             Self::Body(pointer) => write!(f, "body {pointer}"),
@@ -44,6 +48,27 @@ impl fmt::Display for Source {
             Self::Caller => f.write_str("caller"),
             Self::ClientIp => f.write_str("client_ip"),
         }
+    }
+}
+
+/// A namespace and a key, and further keys for a nested value.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(try_from = "Vec<Text>")]
+pub struct MetadataPath(Vec<Text>);
+
+impl MetadataPath {
+    pub fn steps(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|step| &**step)
+    }
+}
+
+impl TryFrom<Vec<Text>> for MetadataPath {
+    type Error = Wrong;
+
+    fn try_from(steps: Vec<Text>) -> Result<Self, Wrong> {
+        let path = (steps.len() >= 2).then_some(Self(steps));
+        path.ok_or_else(|| wrong("no key is named", "write [NAMESPACE, KEY]"))
     }
 }
 
@@ -73,7 +98,7 @@ impl<'de> Deserialize<'de> for Share {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let unclear = || {
             let fix = "write caller, tenant, or sources such as [{ claim: groups }]";
-            serde::de::Error::custom(super::error::wrong("does not say who shares", fix))
+            serde::de::Error::custom(wrong("does not say who shares", fix))
         };
         match Value::deserialize(from)? {
             Value::String(word) => match word.trim().to_lowercase().as_str() {

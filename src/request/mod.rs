@@ -206,10 +206,14 @@ impl<'a> Asked<'a> {
             Source::Value(text) => Value::Text(text.as_bytes().into()),
             Source::Claim(name) => self.claim(name),
             Source::Metadata(path) => {
-                let path = || path.iter().map(|step| &**step);
-                let dynamic = self.metadata().and_then(|metadata| metadata.get(path()));
+                let dynamic = self
+                    .metadata()
+                    .and_then(|metadata| metadata.get(path.steps()));
                 dynamic
-                    .or_else(|| self.read_metadata(&["xds", "route_metadata"])?.get(path()))
+                    .or_else(|| {
+                        self.read_metadata(&["xds", "route_metadata"])?
+                            .get(path.steps())
+                    })
                     .unwrap_or(Value::Missing)
             }
             Source::Caller => Value::of_lines(self.caller().map(|digest| digest.as_bytes().into())),

@@ -34,9 +34,8 @@ async def test_explain_prints_the_key_that_the_gateway_stores_under(stack):
     redis = await stack.redis()
     gateway = await stack.up(policy(), redis=redis)
     assert await gateway.outcomes(2, {"question": "What is a weir?"}) == ["miss", "hit"]
-    host = (await gateway.process.announced())["listen"]
     told = facts(
-        explain(stack.write(policy()), *ACME, "-H", f"Host: {host}", "-d", '{ "question":"What is a weir?" }')
+        explain(stack.write(policy()), *ACME, "-H", "Host: rag.test", "-d", '{ "question":"What is a weir?" }')
     )
     assert (told["tenant"], told["canonical"]) == ("acme", '{"question":"What is a weir?"}')
     assert redis.client.keys(f"*{told['key']}*")

@@ -64,7 +64,7 @@ pub fn watch<'a>(
     finish: Finish,
 ) -> Seen {
     POLICY.with(|policy| {
-        let (route, _) = route(policy, &sample(&format!("/{api}"), b"")).unwrap();
+        let (route, _) = route(policy, &sample(&format!("/{api}"), b""), true).unwrap();
         let room = Room {
             max_answer: 4096,
             budget: &Budget::new(1 << 20),

@@ -29,6 +29,15 @@ pub struct Batch {
     pub operations: Vec<Operation>,
 }
 
+/// A [`Batch`] read without its operations, each of which takes far more memory than bytes.
+#[derive(Clone, PartialEq, Message)]
+pub struct Outline {
+    #[prost(uint32, tag = "1")]
+    pub version: u32,
+    #[prost(message, repeated, tag = "4")]
+    pub operations: Vec<()>,
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Operation {
     #[prost(uint64, tag = "1")]

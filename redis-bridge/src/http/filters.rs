@@ -8,7 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use prost::Message;
-use ragweir_protocol::{BATCH_PATH, Batch, LARGEST_BATCH, MOST_OPERATIONS, VERSION};
+use ragweir_protocol::{BATCH_PATH, Batch, LARGEST_BATCH, MOST_OPERATIONS, Outline, VERSION};
 
 use super::{Secret, error, read_body};
 use crate::server::Service;
@@ -47,15 +47,16 @@ async fn read_batch(request: Request, admitted: bool) -> Result<Batch, (&'static
         return Err(refuse(StatusCode::UNAUTHORIZED, "secret", message));
     }
     let body = read_body(request, LARGEST_BATCH).await;
-    let batch = Batch::decode(body.map_err(|refusal| ("size", refusal))?)
-        .map_err(|_| refuse(StatusCode::BAD_REQUEST, "malformed", "not a batch"))?;
-    if batch.version != VERSION {
+    let body = body.map_err(|refusal| ("size", refusal))?;
+    let malformed = |_| refuse(StatusCode::BAD_REQUEST, "malformed", "not a batch");
+    let outline = Outline::decode(&*body).map_err(malformed)?;
+    if outline.version != VERSION {
         let message = "this bridge speaks another version of the protocol";
         return Err(refuse(StatusCode::BAD_REQUEST, "version", message));
     }
-    if batch.operations.len() > MOST_OPERATIONS {
+    if outline.operations.len() > MOST_OPERATIONS {
         let message = "too many operations";
         return Err(refuse(StatusCode::PAYLOAD_TOO_LARGE, "size", message));
     }
-    Ok(batch)
+    Batch::decode(body).map_err(malformed)
 }

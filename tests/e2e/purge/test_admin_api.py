@@ -103,7 +103,8 @@ async def test_the_command_fails_whenever_the_purge_may_not_be_in_force(stack):
 
 
 async def test_hot_lists_the_most_asked_keys_first(stack):
-    gateway = await stack.up(library_policy(cache={"hot": {"hits": 3, "within": "1m"}}))
+    cache = {"hot": {"hits": 3, "within": "1m"}, "refresh_cluster": "ragweir_refresh"}
+    gateway = await stack.up(library_policy(cache=cache))
     await gateway.outcomes(40, question("a"), tenant="r&d")
     await gateway.outcomes(10, question("a"))
 

@@ -110,7 +110,8 @@ async def test_an_index_version_turns_away_answers_from_any_other_index(stack, l
 
 
 async def test_a_soft_purge_serves_the_old_answer_only_while_it_is_refreshed(stack):
-    gateway = await stack.up(library_policy(cache={"stale_while_revalidate": "1m"}))
+    cache = {"stale_while_revalidate": "1m", "refresh_cluster": "ragweir_refresh"}
+    gateway = await stack.up(library_policy(cache=cache))
     await Shelf(gateway, a=question("a"), b=question("b")).fill()
     old = await gateway.ask(question("a"))
 

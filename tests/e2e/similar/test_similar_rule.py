@@ -46,9 +46,9 @@ async def test_neighbours_must_agree_on_most_of_their_documents(asker, site):
     for topic, citations, outcome in [
         ("top-k", ["a b c", "b a d", "a e b"], "unproven"),
         ("boilerplate", ["terms a", "terms b", "terms c"], "no-agreement"),
-        ("dissent", ["a", "a", "b"], "no-agreement"),
+        ("dissent", ["f", "f", "g"], "no-agreement"),
         ("nothing", ["", "", ""], "no-agreement"),
-        ("too few", ["a", "a"], "no-agreement"),
+        ("too few", ["h", "h"], "no-agreement"),
     ]:
         for cited in citations:
             await asker.ask(topic, headers={"x-cite": cited})
