@@ -18,13 +18,12 @@ const MAXIMUM_MEMBERS: [&str; 4] = [
     "n_predict",
 ];
 
-/// Counts by bytes alone, so that it does not matter where a stream is cut.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Estimate(u64);
-
-impl Estimate {
-    pub fn add(&mut self, text: &[u8]) {
-        let weight = |byte: &u8| match byte {
+/// By byte. A table, since branches on prose are often mispredicted.
+static WEIGHTS: [u8; 256] = {
+    let mut weights = [0; 256];
+    let mut rest = weights.as_mut_slice();
+    while let [lower @ .., last] = rest {
+        *last = match lower.len() as u8 {
             b'a'..=b'z' | b' ' => 21,
             b'A'..=b'Z' => 40,
             b'0'..=b'9' => 70,
@@ -34,10 +33,22 @@ impl Estimate {
             // Accented Latin, Greek, Cyrillic, Arabic, Hebrew.
             0xc0..0xe0 => 50,
             // Chinese, Japanese, Korean, Indic scripts.
-            0xe0..0xf0 => WHOLE,
+            0xe0..0xf0 => 100,
             // Emoji.
-            0xf0.. => 2 * WHOLE,
+            0xf0.. => 200,
         };
+        rest = lower;
+    }
+    weights
+};
+
+/// Counts by bytes alone, so that it does not matter where a stream is cut.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Estimate(u64);
+
+impl Estimate {
+    pub fn add(&mut self, text: &[u8]) {
+        let weight = |&byte: &u8| WEIGHTS.get(usize::from(byte)).copied().map_or(0, u64::from);
         self.0 += text.iter().map(weight).sum::<u64>();
     }
 

@@ -278,19 +278,21 @@ async fn an_allowance_comes_only_from_a_deep_bucket(store: &impl Store) {
 }
 
 async fn a_refund_mints_no_tokens_and_debt_is_carried(store: &impl Store) {
-    let slow = bucket("slow", 1000, SLOW);
-    let mut stamps = Vec::new();
-    // More than the peaks that a bucket keeps.
-    for _ in 0..50 {
-        stamps.push(take(store, TENANT, &slow, 20, 0).await.stamp);
+    // A bucket keeps 32 peaks. Which it forgets depends on timing, and each can cost one refund.
+    for (reservations, forgotten) in [(25, 0), (50, 18)] {
+        let (slow, each) = (bucket("slow", 1000, SLOW), 1000 / reservations);
+        let mut stamps = Vec::new();
+        for _ in 0..reservations {
+            stamps.push(take(store, TENANT, &slow, each, 0).await.stamp);
+        }
+        for stamp in stamps {
+            correct(store, TENANT, &slow, -15, stamp).await;
+        }
+        let debt = -correct(store, TENANT, &slow, 1000, 0).await.round() as u64;
+        let exact = 1000 - 15 * reservations;
+        assert!((exact..=exact + 15 * forgotten).contains(&debt), "{debt}");
+        assert!(take(store, TENANT, &slow, 1, 0).await.short);
     }
-    for stamp in stamps {
-        correct(store, TENANT, &slow, -15, stamp).await;
-    }
-    // Forgetting a peak can only make a refund smaller.
-    let debt = -correct(store, TENANT, &slow, 1000, 0).await.round();
-    assert!((250.0..=280.0).contains(&debt), "{debt}");
-    assert!(take(store, TENANT, &slow, 1, 0).await.short);
 
     // It has been full since the reservation, so a smaller one would have changed nothing.
     let quick = bucket("refilled", 100, 50.0);
