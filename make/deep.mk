@@ -10,7 +10,7 @@ COVERAGE := -Cpasses=sancov-module -Cdebug-assertions $(addprefix -Cllvm-args=-s
 
 schedules:
 	@$(SETUP) rust
-	SCHEDULES=$(SCHEDULES) cargo test --locked -p ragweir-scenarios --test scenarios -- --nocapture
+	SCHEDULES=$(SCHEDULES) cargo test --locked --release -p ragweir-scenarios --test scenarios -- --nocapture
 
 # Naming the target keeps the coverage flags away from build scripts.
 fuzz:
