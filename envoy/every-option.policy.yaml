@@ -51,7 +51,8 @@ routes:
       ignore: [/request_id]
       normalize: [whitespace, case, width]
       wait: 3s
-      on_wait_timeout: { fallback: { status: 200, body: '{"answer": "Please ask again shortly."}' } }
+      on_wait_timeout:
+        fallback: { status: 200, content_type: application/json, body: '{"answer": "Please ask again shortly."}' }
       refresh_cluster: ragweir_refresh
       hot: { hits: 10, within: 1m }
       time_sensitive: { phrases: [today, 今天], ttl: 30s }

@@ -19,6 +19,11 @@ impl PolicyFile {
         let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
         ensure!(!malformed, "{name} is not valid text: save it as UTF-8");
         let policy = Policy::parse(&text).map_err(|error| anyhow!("{name}: {error}"))?;
+        for [hidden, earlier] in policy.hidden_routes() {
+            eprintln!(
+                "warning: {name}: no request reaches the route `{hidden}`, because `{earlier}` matches first"
+            );
+        }
         Ok(Self {
             text: text.into_owned(),
             policy,

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use crate::admin::{AdminArgs, HotKey};
 
-/// List the keys that are asked for most
+/// List the keys that are asked for most, on routes with `cache.hot`
 #[derive(clap::Args)]
 pub struct HotArgs {
     /// Only this tenant's keys
@@ -27,6 +27,9 @@ impl HotArgs {
         query.extend(self.tenant.as_deref().map(|tenant| ("tenant", tenant)));
         query.extend(self.route.as_deref().map(|route| ("route", route)));
         let keys = crate::block_on(self.admin.client()?.hot(&query))??;
+        if keys.is_empty() {
+            eprintln!("No key is hot. Only routes with `cache.hot` count theirs.");
+        }
         crate::print(&table(&keys))
     }
 }

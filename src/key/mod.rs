@@ -103,20 +103,16 @@ pub fn after_history(digest: &Digest, history: &[u8]) -> Digest {
 
 pub fn turn(asked: &Asked<'_>, cache: &Cache, tenant: &str) -> Option<Turn> {
     let id = conversation_id(asked, cache)?.spelled();
-    let conversation = Hasher::new("conversation")
-        .field(asked.route.digest)
-        .field(tenant)
-        .field(id)
-        .finish();
-    // Salted, so that Redis cannot be searched for a guessed question.
-    let digest = |text| {
-        Hasher::new("question")
-            .field(conversation)
-            .field(text)
-            .finish()
+    let within = |purpose| {
+        Hasher::new(purpose)
+            .field(asked.route.digest)
+            .field(tenant)
+            .field(&id)
     };
+    // Salted with the session's id, which Redis never sees, so a guessed question cannot be looked up.
+    let digest = |text| within("question").field(text).finish();
     Some(Turn {
-        conversation,
+        conversation: within("conversation").finish(),
         question: question::text(asked, cache.normalize()).map(digest),
     })
 }

@@ -217,6 +217,12 @@ impl Cache {
             at.field("content_type")
                 .require(one_line, "not a header value", "write one line")?;
         }
+        let is_none = matches!(self.refresh_cluster.as_deref(), Some("none" | "off"));
+        at.field("refresh_cluster").require(
+            !is_none,
+            "this would be a cluster's name",
+            "leave the field out",
+        )?;
         if let Some(hot) = &self.hot {
             let fix = "add `refresh_cluster: ragweir_refresh`";
             let problem = "refreshing with no request at hand needs a cluster to call";

@@ -89,6 +89,8 @@ fn syntax_error(text: &str, error: &serde_saphyr::Error) -> PolicyError {
     let problem = message.replace(char::is_control, " ");
     let fix = if written.contains('\t') {
         "indent with spaces, not tabs"
+    } else if written.contains('\u{a0}') {
+        "replace the non-breaking space with a plain one"
     } else if problem.contains("duplicate") {
         "keep one of the two"
     } else {

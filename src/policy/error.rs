@@ -65,7 +65,15 @@ impl Wrong {
             return wrong(format!("unknown field `{name}`"), choose(name, quoted));
         }
         if message.starts_with("unknown variant") {
-            return wrong(format!("`{name}` is not known here"), choose(name, quoted));
+            let shape = if message.contains("`client_ip`") {
+                ", in a source such as { header: x-tenant-id }"
+            } else {
+                ""
+            };
+            return wrong(
+                format!("`{name}` is not known here"),
+                choose(name, quoted) + shape,
+            );
         }
         let expected = message
             .rsplit_once("expected ")
@@ -80,7 +88,7 @@ impl Wrong {
             "map with a single key" | "string or map" => "one choice, like { header: NAME }",
             "unit" => "the word alone",
             "newtype variant" => "it with a value, like { header: NAME }",
-            _ => "a mapping of fields, like { name: value }",
+            _ => "a mapping of fields, like { name: value }, or leave it out",
         };
         wrong("wrong kind of value", format!("write {expected}"))
     }
@@ -96,7 +104,7 @@ pub fn choose<'a>(given: &str, choices: impl IntoIterator<Item = &'a str>) -> St
             format!("write `{nearest}`")
         }
         Some(_) => format!("use one of {}", choices.join(", ")),
-        None => "remove it, or define it first".to_owned(),
+        None => "remove it".to_owned(),
     }
 }
 

@@ -199,5 +199,6 @@ pub fn position<'a>(
     let names = limits.map(|limit| &*limit.name);
     let problem = || format!("`limits` has no `{}`", name.escape_debug());
     let found = names.clone().position(|other| other == name);
-    found.ok_or_else(|| wrong(problem(), choose(name, names)).at(at))
+    let fix = || format!("define it there, or {}", choose(name, names));
+    found.ok_or_else(|| wrong(problem(), fix()).at(at))
 }

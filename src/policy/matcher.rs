@@ -139,6 +139,29 @@ pub fn resolved(path: &[u8]) -> Cow<'_, [u8]> {
         .collect()
 }
 
+impl Matcher {
+    /// Whether every request that `later` takes is plainly one that this takes.
+    pub fn hides(&self, later: &Self) -> bool {
+        let listed = |method| self.methods.contains(method);
+        let methods = self.methods.is_empty()
+            || (!later.methods.is_empty() && later.methods.iter().all(listed));
+        let targets = match (&self.target, &later.target) {
+            (Target::Prefix(prefix), Target::Prefix(longer)) => longer.starts_with(prefix),
+            (Target::Prefix(_) | Target::Path(_), Target::Path(segments)) => {
+                // No literal has braces.
+                let example = segments.iter().map(|segment| match segment {
+                    Segment::Literal(literal) => &literal[..],
+                    Segment::Param(_) => b"{}",
+                });
+                self.target
+                    .matches(&Vec::from_iter(example).join(&b'/'), |_| false)
+            }
+            (earlier, later) => earlier == later,
+        };
+        methods && targets
+    }
+}
+
 impl Target {
     /// `path` is resolved. `envoy_route` is asked only if it matters.
     pub fn matches(&self, path: &[u8], envoy_route: impl FnOnce(&str) -> bool) -> bool {

@@ -145,6 +145,25 @@ impl Policy {
         self.hold_headers
     }
 
+    /// Each route that no request can reach, with the earlier one that takes its requests.
+    pub fn hidden_routes(&self) -> Vec<[&str; 2]> {
+        let hidden = self.routes.iter().filter_map(|route| {
+            let mut earlier = self.routes.iter().take(route.index);
+            let first = earlier.find(|other| other.matcher.hides(&route.matcher))?;
+            Some([&*route.name, &*first.name])
+        });
+        hidden.collect()
+    }
+
+    /// The request headers from which routes take their tenant.
+    pub fn tenant_headers(&self) -> Vec<&str> {
+        let headers = self.routes.iter().filter_map(|route| match &route.tenant {
+            Source::Header(name) => Some(&**name),
+            _ => None,
+        });
+        headers.collect()
+    }
+
     pub fn uses_claims(&self) -> bool {
         let mut sources = self.routes.iter().flat_map(|route| route.sources());
         sources.any(|source| matches!(source, Source::Claim(_)))

@@ -107,7 +107,9 @@ impl<'de> Deserialize<'de> for Share {
                     .map(Self::Equal)
                     .map_err(|_| unclear()),
             },
-            Value::Array(sources) if sources.is_empty() => Err(unclear()),
+            Value::Array(sources) if sources.is_empty() || sources.contains(&"tenant".into()) => {
+                Err(unclear())
+            }
             sources @ (Value::Array(_) | Value::Object(_)) => read_as(sources).map(Self::Equal),
             _ => Err(unclear()),
         }

@@ -1,6 +1,8 @@
 //! The vouching rule: whatever gives a request an answer that it did not fetch rests on a read of the
 //! purge log that was sent less than [`WINDOW`] before the request started, or later.
 
+use std::time::Duration;
+
 use ragweir_protocol::{self as protocol, LogRead, Position, WINDOW};
 
 use super::held::Held;
@@ -39,7 +41,7 @@ impl Vouch {
     }
 }
 
-/// An answer that one request may be given. Only [`Marks::vouch_for`] makes one.
+/// An answer that one request may be given. Only [`Marks`] makes one.
 pub struct Vouched(Held);
 
 impl std::ops::Deref for Vouched {
@@ -117,8 +119,19 @@ impl Marks {
     }
 
     pub fn vouch_for(&self, held: &Held, tenant: &str, started: Time) -> Option<Vouched> {
-        let vouched =
-            held.vouch.covers(started) || (self.cover(started) && self.leave_alone(held, tenant));
+        self.vouch_in_outage(held, tenant, started, Duration::ZERO)
+    }
+
+    /// Purges may go `unheard` for so long. Those that were heard still count.
+    pub fn vouch_in_outage(
+        &self,
+        held: &Held,
+        tenant: &str,
+        started: Time,
+        unheard: Duration,
+    ) -> Option<Vouched> {
+        let vouched = held.vouch.covers(started)
+            || (self.cover(started - unheard) && self.leave_alone(held, tenant));
         vouched.then(|| Vouched(held.clone()))
     }
 }

@@ -82,6 +82,8 @@ pub struct Worker {
     streams: Map<StreamId, Stream>,
     /// Streams whose verdict was reached outside their own callback.
     outbox: VecDeque<StreamId>,
+    /// Streams that were admitted in the middle of their body, and when.
+    mid_body: VecDeque<(Time, StreamId)>,
     effects: Vec<Effect>,
     warned_of_late_bodies: bool,
     last_was_routed: bool,
@@ -139,6 +141,7 @@ impl Worker {
             random,
             streams: seed.map(),
             outbox: VecDeque::new(),
+            mid_body: VecDeque::new(),
             effects: Vec::new(),
             warned_of_late_bodies: false,
             last_was_routed: false,
@@ -243,6 +246,7 @@ impl Worker {
         self.effects
             .extend(self.link.tick(now, &mut self.marks).map(Effect::Warn));
         self.end_long_waits();
+        self.relay_stalled_uploads();
         self.refresh_hot_keys();
         self.close_gaps();
         if now >= self.next_round {

@@ -261,11 +261,9 @@ impl Worker {
         } else {
             Duration::ZERO
         };
-        self.marks.vouch_for(
-            self.local.fresh(key, self.now)?,
-            &ticket.tenant,
-            request.started - unheard,
-        )
+        let held = self.local.fresh(key, self.now)?;
+        self.marks
+            .vouch_in_outage(held, &ticket.tenant, request.started, unheard)
     }
 
     pub(super) fn serve(&mut self, request: Box<Request>, answer: &Vouched, outcome: Outcome) {

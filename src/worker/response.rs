@@ -53,7 +53,7 @@ impl Worker {
                 .as_ref()
                 .is_some_and(|watcher| watcher.is_gzip() && !watcher.is_over());
             let mut remove = &[][..];
-            if is_gzip && !stream.accepts_gzip {
+            if is_gzip && stream.needs_inflating {
                 stream.phase = Phase::Inflating;
                 remove = &[
                     "content-encoding",

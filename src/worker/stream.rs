@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::effect::{Effect, Record, StreamId, Verdict};
 use super::request::RequestId;
-use super::{MOST_REPLIES, Worker};
+use super::{MOST_REPLIES, TICK, Worker};
 use crate::headers::Headers;
 use crate::outcome::Bypass;
 use crate::policy::{Mode, Route};
@@ -20,7 +20,8 @@ pub struct Stream {
     pub phase: Phase,
     upload: Upload,
     pub shadow: bool,
-    pub accepts_gzip: bool,
+    /// It did not ask for gzip, and the filter reads its answer.
+    pub needs_inflating: bool,
     pub record: Record,
 }
 
@@ -49,6 +50,10 @@ enum Upload {
     Awaited,
     /// This many bytes have come.
     Begun(usize),
+    /// It was resumed between two chunks. Envoy may drop the next unless that is held and resumed too.
+    Relayed {
+        holding: bool,
+    },
     Ended,
 }
 
@@ -84,7 +89,7 @@ impl Worker {
                 Upload::Awaited
             },
             shadow,
-            accepts_gzip: ask_for_identity && headers.accepts_gzip(),
+            needs_inflating: route.is_inspected() && !headers.accepts_gzip(),
             record: Record::default(),
         };
         let Some(body) = unread else {
@@ -125,10 +130,14 @@ impl Worker {
         let Some(stream) = self.streams.get_mut(&id) else {
             return Verdict::Continue;
         };
-        let before = if let Upload::Begun(size) = stream.upload {
-            size
-        } else {
-            0
+        let before = match &mut stream.upload {
+            Upload::Relayed { holding } => {
+                *holding = true;
+                self.outbox.push_back(id);
+                return Verdict::Hold;
+            }
+            Upload::Begun(size) => *size,
+            Upload::Awaited | Upload::Ended => 0,
         };
         let total = if stream.shadow {
             before.saturating_add(size.unwrap_or(0))
@@ -264,18 +273,33 @@ impl Worker {
         while effects.len() < most
             && let Some(id) = self.outbox.pop_front()
         {
-            // Resuming in the middle of a body can drop a chunk, so the next chunk carries the verdict.
-            let mid_body = |stream: &Stream| {
-                matches!(
-                    (&stream.phase, stream.upload),
-                    (Phase::Decided(None), Upload::Begun(_))
-                )
+            let Some(stream) = self.streams.get_mut(&id) else {
+                continue;
             };
-            if !self.streams.get(&id).is_some_and(mid_body) {
+            if let Upload::Relayed { holding } = &mut stream.upload {
+                effects.extend(std::mem::take(holding).then_some(Effect::Resume(id)));
+            } else if stream.is_admitted_mid_body() {
+                self.mid_body.push_back((self.now, id));
+            } else {
                 let effect = |reply: Option<_>| {
                     reply.map_or(Effect::Resume(id), |reply| Effect::Reply(id, reply))
                 };
                 effects.extend(self.announce(id).map(effect));
+            }
+        }
+    }
+
+    /// The next chunk carries the verdict. But a client may send none until it has had a reply.
+    pub(super) fn relay_stalled_uploads(&mut self) {
+        let now = self.now;
+        while let Some((_, id)) = self
+            .mid_body
+            .pop_front_if(|(since, _)| now >= *since + TICK)
+        {
+            let stalled = self.streams.get_mut(&id);
+            if let Some(stream) = stalled.filter(|stream| stream.is_admitted_mid_body()) {
+                (stream.phase, stream.upload) = (Phase::Passing, Upload::Relayed { holding: true });
+                self.outbox.push_back(id);
             }
         }
     }
@@ -297,6 +321,13 @@ impl Stream {
             Phase::Deciding => self.shadow,
             Phase::Reading(_) | Phase::Decided(_) | Phase::Over => false,
         }
+    }
+
+    fn is_admitted_mid_body(&self) -> bool {
+        matches!(
+            (&self.phase, self.upload),
+            (Phase::Decided(None), Upload::Begun(_))
+        )
     }
 
     fn stop_reading(&mut self) -> Option<Reading> {

@@ -80,6 +80,34 @@ async def test_a_chunked_body_survives_a_slow_bridge(stack, backend, max_body):
     assert [digest(call.body) for call in backend.calls] == [digest(body) for body in sent]
 
 
+@pytest.mark.parametrize("http2", [False, True], ids=["http1", "http2"])
+async def test_an_upload_that_waits_for_the_backend_is_passed_on_whole(stack, backend, http2):
+    gateway, bridge, _ = await stack.apart(policy(cache=None, limits={"daily": {"requests": "5/day"}}))
+    turns = [random.Random(turn).randbytes(size) for turn, size in enumerate([5, 1, 300_000, 9, 900_000, 70])]
+
+    async def in_turns():
+        for number, turn in enumerate(turns, 1):
+            async for chunk in in_chunks(turn):
+                yield chunk
+            await eventually(lambda number=number: backend.received == sum(map(len, turns[:number])))
+
+    # The verdict then comes after the first chunk.
+    bridge.process.freeze()
+    asyncio.get_running_loop().call_later(0.3, bridge.process.thaw)
+    assert (await gateway.ask(in_turns(), http2=http2)).status == 200
+    assert digest(backend.calls[0].body) == digest(b"".join(turns))
+
+
+async def test_a_route_that_only_limits_leaves_gzip_alone(stack, backend):
+    gateway = await stack.up(policy(cache=None, limits={"daily": {"requests": "5/day"}}))
+    for answer in [Answer(b"whole", gzip=True), Answer(chunks=[b"who", b"le"], gzip=True)]:
+        for accepted in ["gzip", "identity"]:
+            backend.script(answer)
+            reply = await gateway.ask(headers={"accept-encoding": accepted})
+            assert (reply.headers["content-encoding"], reply.body) == ("gzip", b"whole")
+            assert backend.calls[-1].headers["accept-encoding"] == accepted
+
+
 async def test_framing_does_not_change_the_key(stack):
     gateway = await stack.up(policy())
     body = '{"question": "Où est le café ?"}'.encode()

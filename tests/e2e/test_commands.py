@@ -72,6 +72,19 @@ async def test_up_explains_why_it_cannot_start(stack, backend):
     assert "envoy is not on PATH" in error(env={"PATH": str(stack.directory)})
 
 
+async def test_api_keys_refuse_a_tenant_that_a_client_could_choose(stack):
+    printed = ragweir("envoy", "--policy", stack.write(policy(tenant={"header": "x-org"})), "--api-key=a=k")
+    assert (printed.returncode, printed.stdout) == (1, "")
+    assert "x-org, which any client could set" in printed.stderr
+
+
+async def test_check_warns_of_a_route_that_no_request_reaches(stack):
+    routes = [{"name": "all", "match": {"prefix": "/"}}, *policy()["routes"]]
+    checked = ragweir("check", stack.write(policy(routes=routes)))
+    assert checked.returncode == 0
+    assert "no request reaches the route `ask`, because `all` matches first" in checked.stderr
+
+
 async def test_up_resolves_a_backend_name_and_hides_the_redis_password(stack, backend):
     redis = await stack.redis()
     redis.client.config_set("requirepass", "hunter2")

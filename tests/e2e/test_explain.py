@@ -35,7 +35,9 @@ async def test_explain_prints_the_key_that_the_gateway_stores_under(stack):
     gateway = await stack.up(policy(), redis=redis)
     assert await gateway.outcomes(2, {"question": "What is a weir?"}) == ["miss", "hit"]
     told = facts(
-        explain(stack.write(policy()), *ACME, "-H", "Host: rag.test", "-d", '{ "question":"What is a weir?" }')
+        explain(
+            stack.write(policy()), *ACME, "-H", "Host: rag.test", "-d", '{ "question":"What is a weir?" }'
+        )
     )
     assert (told["tenant"], told["canonical"]) == ("acme", '{"question":"What is a weir?"}')
     assert redis.client.keys(f"*{told['key']}*")

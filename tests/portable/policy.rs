@@ -71,6 +71,33 @@ fn a_wrong_policy_is_refused_with_its_line_field_value_and_fix() {
             "/v1/ask, prefix: / }",
             &["line 6", "exactly one"],
         ),
+        (
+            "ttl: 5m",
+            "ttl: 5m\n      hot: off",
+            &["line 10", "leave it out"],
+        ),
+        (
+            "ttl: 5m",
+            "ttl: 5m\n      refresh_cluster: none",
+            &["line 10", "leave the field out"],
+        ),
+        (
+            "share: tenant",
+            "share: [tenant]",
+            &["line 10", "write caller, tenant"],
+        ),
+        (
+            "{ value: acme }",
+            "x-org",
+            &["line 1", "{ header: x-tenant-id }"],
+        ),
+        (
+            "value: acme",
+            "metadata: [auth]",
+            &["line 1", "[NAMESPACE, KEY]"],
+        ),
+        ("[rpm]", "[rpm, tpm]", &["line 7", "define"]),
+        ("match: {", "match:\u{a0}{", &["line 6", "non-breaking"]),
         ("      ttl", "\tttl", &["line 9", "tabs"]),
         (
             "ttl: 5m",
@@ -132,6 +159,28 @@ fn a_policy_as_people_save_it_gives_the_same_keys() {
         json,
     ] {
         assert_eq!(key(variant), key(SMALL), "{variant}");
+    }
+}
+
+#[portable_test]
+fn a_route_that_no_request_reaches_is_found() {
+    for (first, second, hidden) in [
+        ("path: /v1/ask", "path: /v1/ask", true),
+        ("prefix: /v1", "path: '/v1/{kb}'", true),
+        ("prefix: /v1", "prefix: /v1/chat, methods: GET", true),
+        ("path: '/{a}/ask'", "path: /v1/ask", true),
+        ("path: /v1/ask", "path: '/{a}/ask'", false),
+        ("path: /v1/ask", "prefix: /v1/ask", false),
+        ("path: /v1/ask, methods: GET", "path: /v1/ask", false),
+    ] {
+        let routes =
+            format!("[{{ name: a, match: {{ {first} }} }}, {{ name: b, match: {{ {second} }} }}]");
+        let policy = Policy::parse(&format!("{{ tenant: caller, routes: {routes} }}")).unwrap();
+        assert_eq!(
+            policy.hidden_routes() == [["b", "a"]],
+            hidden,
+            "{first}; {second}"
+        );
     }
 }
 

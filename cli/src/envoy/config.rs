@@ -13,6 +13,7 @@ use super::{Endpoint, Gateway};
 use crate::policy_file::PolicyFile;
 
 const BACKEND_CLUSTER: &str = "backend";
+const API_KEY_TENANT: &str = "x-tenant-id";
 const REFRESH_CLUSTER: &str = "ragweir_refresh";
 /// Room for what a fast client uploads while the filter waits for the bridge.
 const BUFFER_HEADROOM: usize = 64 << 20;
@@ -59,6 +60,13 @@ pub fn render(
     extent: Extent,
 ) -> Result<String> {
     let policy = &file.policy;
+    for header in policy.tenant_headers() {
+        ensure!(
+            gateway.api_keys.is_empty() || header == API_KEY_TENANT,
+            "--api-key sets {API_KEY_TENANT}, but the policy takes its tenant from {header}, which any client \
+             could set: write `tenant: {{ header: {API_KEY_TENANT} }}`"
+        );
+    }
     let bridge_cluster = policy.bridge_cluster();
     let mut refresh_clusters = BTreeSet::from_iter(policy.refresh_clusters());
     refresh_clusters.insert(REFRESH_CLUSTER);

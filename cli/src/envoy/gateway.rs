@@ -17,7 +17,7 @@ pub struct Gateway {
         conflicts_with = "jwks",
         help_heading = "Authentication"
     )]
-    api_keys: Vec<(String, String)>,
+    pub api_keys: Vec<(String, String)>,
     /// Require a JWT signed by a key in this JSON Web Key Set
     #[arg(long, value_name = "FILE", help_heading = "Authentication")]
     pub jwks: Option<PathBuf>,

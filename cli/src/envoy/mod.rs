@@ -42,6 +42,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let policy = PolicyFile::read(&args.gateway.policy)?;
+    if policy.policy.uses_claims() && args.gateway.jwks.is_none() {
+        eprintln!(
+            "note: the policy reads claims. Give --jwks, or put your own jwt_authn first, with \
+             `payload_in_metadata: jwt_payload`"
+        );
+    }
     let deployment = Deployment {
         listen: args.listen.into(),
         envoy_admin: args.envoy_admin.into(),

@@ -1,15 +1,17 @@
 //! The consumer group's commands.
 
+use std::convert::Infallible;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use redis::aio::MultiplexedConnection;
 use redis::streams::{
     StreamInfoGroup, StreamInfoGroupsReply, StreamMaxlen, StreamPendingReply, StreamRangeReply,
     StreamReadOptions,
 };
 use redis::{AsyncCommands, AsyncConnectionConfig, RedisResult, Script};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::message::{MAX_PURGE_BYTES, Message};
 use crate::metrics::Backlog;
@@ -22,6 +24,7 @@ const MAX_DEAD_LETTERS: usize = 100_000;
 const CONSUMER: &str = "ragweir-feed";
 
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
+static RENEW: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("renew.lua")));
 
 pub struct Names {
     pub stream: String,
@@ -34,6 +37,13 @@ pub enum Claim {
     Empty,
     /// An earlier batch is neither acknowledged nor old enough to take over.
     Taken,
+}
+
+/// How long a claimed batch is this feed's alone, unless the claim is renewed.
+#[derive(Clone, Copy)]
+pub struct Tenure {
+    pub since: Instant,
+    pub lasts: Duration,
 }
 
 pub struct Group<'a> {
@@ -80,6 +90,27 @@ impl<'a> Group<'a> {
                     .collect(),
             ),
         })
+    }
+
+    /// Renews the claim until that fails or is late. Another feed may then send newer versions.
+    pub async fn keep(
+        &mut self,
+        messages: &[Message],
+        claim: Tenure,
+    ) -> anyhow::Result<Infallible> {
+        const LAPSED: &str = "a batch's claim lapsed: raise --reclaim-after if this recurs";
+        let ids: Vec<_> = messages.iter().map(|message| &message.id).collect();
+        let mut renew = RENEW.key(&self.names.stream);
+        renew.arg(&self.names.group).arg(CONSUMER).arg(&ids);
+        let mut lapses = claim.since + claim.lasts;
+        loop {
+            sleep(claim.lasts / 4).await;
+            let sent = Instant::now();
+            ensure!(sent < lapses, LAPSED);
+            let renewed = timeout_at(lapses, renew.invoke_async::<()>(&mut self.redis));
+            renewed.await.context(LAPSED)??;
+            lapses = sent + claim.lasts;
+        }
     }
 
     /// A script cannot block, so this peeks past the last delivered message without taking any.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::builder::NonEmptyStringValueParser;
 
-use self::group::{Claim, Group, Names};
+use self::group::{Claim, Group, Names, Tenure};
 use self::message::Message;
 use crate::deliver::Courier;
 use crate::feed::{FollowArgs, Source, period};
@@ -34,7 +34,7 @@ pub struct RedisStreamArgs {
     /// The consumer group: one for each fleet that follows the stream
     #[arg(long, default_value = "ragweir", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     group: String,
-    /// How long a message stays unacknowledged before it is delivered again
+    /// How long after a feed has died or failed its batch is delivered again
     #[arg(long, default_value = "5s", value_name = "TIME", value_parser = period)]
     reclaim_after: Duration,
     #[command(flatten)]
@@ -81,9 +81,13 @@ impl Source for RedisStream {
             if courier.metrics.are_served() {
                 courier.metrics.set_backlog(group.backlog().await?);
             }
+            let tenure = Tenure {
+                since: tokio::time::Instant::now(),
+                lasts: self.reclaim_after,
+            };
             match group.claim(self.reclaim_after).await? {
                 Claim::Batch(messages) => {
-                    progress.advanced(deliver(&messages, &mut group, courier).await?)
+                    progress.advanced(deliver(&messages, tenure, &mut group, courier).await?)
                 }
                 Claim::Empty => {
                     progress.advanced(0);
@@ -101,6 +105,7 @@ impl Source for RedisStream {
 /// Acknowledges the messages once each is in force or a dead letter. Returns how many are in force.
 async fn deliver(
     messages: &[Message],
+    tenure: Tenure,
     group: &mut Group<'_>,
     courier: &Courier,
 ) -> Result<usize, Fault> {
@@ -114,7 +119,11 @@ async fn deliver(
             Err(reason) => dead.push((message, reason)),
         }
     }
-    let refusals = courier.deliver(&changes).await.map_err(Fault::of_bridge)?;
+    let refusals = tokio::select! {
+        biased;
+        Err(lapse) = group.keep(messages, tenure) => return Err(lapse.into()),
+        refusals = courier.deliver(&changes) => refusals.map_err(Fault::of_bridge)?,
+    };
     dead.extend(
         refusals
             .into_iter()

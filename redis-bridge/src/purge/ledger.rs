@@ -10,6 +10,7 @@ use crate::store::{LogPage, LogRecord};
 
 /// Past this many marks a tenant's collapse into one, which covers all its earlier answers.
 const MARKS_PER_TENANT: usize = 20_000;
+const SOFT_PURGES_PER_MARK: usize = 4;
 const VERSIONS_PER_TENANT: usize = 100_000;
 const VERSION_LIFETIME_MS: u64 = 3_600_000;
 const SWEEP_EVERY_MS: u64 = 60_000;
@@ -47,11 +48,17 @@ struct TenantMarks {
     versions: HashMap<ShortDigest, VersionMark>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Mark {
     hard: u64,
-    soft: u64,
-    soft_at_ms: u64,
+    /// Oldest first. An answer is stale from the first one after its birth.
+    soft: Vec<SoftPurge>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SoftPurge {
+    sequence: u64,
+    at_ms: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -109,7 +116,7 @@ impl Ledger {
         self.tenants.retain(|_, marks| {
             marks
                 .tags
-                .retain(|_, mark| mark.hard.max(mark.soft) > floor);
+                .retain(|_, mark| mark.hard > floor || mark.stale_since(floor).is_some());
             marks.versions.retain(|_, mark| mark.holds(page.now_ms));
             marks.last > floor || !marks.versions.is_empty()
         });
@@ -124,9 +131,7 @@ impl Ledger {
             let tagged = entry.tags.iter().filter_map(|tag| marks.tags.get(&*tag.id));
             for mark in tagged.chain([&marks.whole]) {
                 void |= mark.hard > born;
-                if mark.soft > born {
-                    stale_since = Some(mark.soft_at_ms.min(stale_since.unwrap_or(u64::MAX)));
-                }
+                stale_since = stale_since.into_iter().chain(mark.stale_since(born)).min();
             }
             for mark in entry.tags.iter().filter_map(|tag| marks.outdates(tag)) {
                 if mark.holds(now_ms) && outdated.is_none_or(|seen: VersionMark| seen.soft) {
@@ -137,7 +142,9 @@ impl Ledger {
         match (outdated, stale_since) {
             _ if void => Verdict::Void,
             (Some(mark), _) => Verdict::Outdated {
-                stale_since: mark.soft.then_some(mark.at_ms),
+                stale_since: mark
+                    .soft
+                    .then(|| stale_since.map_or(mark.at_ms, |since| since.min(mark.at_ms))),
             },
             (None, Some(since)) => Verdict::StaleSince(since),
             (None, None) => Verdict::Valid,
@@ -176,8 +183,10 @@ impl TenantMarks {
         let mark = if record.soft {
             Mark {
                 hard: 0,
-                soft: logged.sequence,
-                soft_at_ms: logged.at_ms,
+                soft: vec![SoftPurge {
+                    sequence: logged.sequence,
+                    at_ms: logged.at_ms,
+                }],
             }
         } else {
             Mark {
@@ -186,14 +195,14 @@ impl TenantMarks {
             }
         };
         if record.tags.is_empty() {
-            self.whole.absorb(mark);
+            self.whole.absorb(&mark);
         }
         for tag in &record.tags {
             let Ok(id) = ShortDigest::try_from(&*tag.id) else {
-                self.whole.absorb(mark);
+                self.whole.absorb(&mark);
                 continue;
             };
-            self.tags.entry(id).or_default().absorb(mark);
+            self.tags.entry(id).or_default().absorb(&mark);
             if let Some(version) = tag.version {
                 let mark = VersionMark {
                     version,
@@ -212,7 +221,7 @@ impl TenantMarks {
     fn keep_within_budget(&mut self) {
         if self.tags.len() > MARKS_PER_TENANT {
             for mark in std::mem::take(&mut self.tags).into_values() {
-                self.whole.absorb(mark);
+                self.whole.absorb(&mark);
             }
         }
         if self.versions.len() > VERSIONS_PER_TENANT {
@@ -235,11 +244,21 @@ impl TenantMarks {
 }
 
 impl Mark {
-    fn absorb(&mut self, other: Self) {
+    fn absorb(&mut self, other: &Self) {
         self.hard = self.hard.max(other.hard);
-        if other.soft > self.soft {
-            (self.soft, self.soft_at_ms) = (other.soft, other.soft_at_ms);
+        self.soft.extend(&other.soft);
+        self.soft.sort_unstable();
+        // The two closest become one with the earlier time, which can only end a stale window sooner.
+        while self.soft.len() > SOFT_PURGES_PER_MARK {
+            let gap = |&later: &usize| self.soft[later].at_ms.abs_diff(self.soft[later - 1].at_ms);
+            let later = (1..self.soft.len()).min_by_key(gap).unwrap_or(1);
+            self.soft[later - 1].sequence = self.soft.remove(later).sequence;
         }
+    }
+
+    fn stale_since(&self, born: u64) -> Option<u64> {
+        let first = self.soft.iter().find(|purge| purge.sequence > born)?;
+        Some(first.at_ms)
     }
 }
 

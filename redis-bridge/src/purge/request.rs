@@ -85,11 +85,13 @@ impl Purge {
             })?;
         reader.end().map_err(|error| wrong("body", error))?;
 
-        let tenant = name("tenant", &body.tenant)?;
-        if tenant != EVERY_TENANT && !is_tenant_name(&tenant) {
-            let rule = format!("at most {LONGEST_TENANT} bytes, with no control characters");
+        let tenant = name("tenant", &body.tenant).ok();
+        let Some(tenant) = tenant.filter(|name| name == EVERY_TENANT || is_tenant_name(name))
+        else {
+            let rule =
+                format!("must be 1 to {LONGEST_TENANT} bytes of text, with no control characters");
             return Err(wrong("tenant", rule));
-        }
+        };
         Ok(Self {
             tenant,
             scope: body.scope()?,

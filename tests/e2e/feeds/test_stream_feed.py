@@ -1,9 +1,10 @@
 """From a message in a Redis Stream to a miss at the gateway."""
 
+import asyncio
 import json
 
 import pytest
-from harness import ROOT
+from harness import ROOT, eventually
 from harness.feed import Feed
 from harness.library import Shelf, is_stored, library_policy, question
 
@@ -95,6 +96,19 @@ async def test_a_dead_consumers_messages_are_taken_over_before_later_ones(stack,
     assert await shelf.voided() == {"a"}
     assert not await is_stored(gateway, question("c"))
     assert [letter[b"id"] for _, letter in source.client.xrange(DEAD)] == [trimmed]
+
+
+async def test_a_slow_delivery_keeps_its_batch_until_it_cannot_renew_the_claim(stack, source, backend):
+    backend.default.gate = asyncio.Event()
+    send(source, documents=["a"])
+    feeds = [follow(stack, backend.address, source, reclaim_after="2s") for _ in range(2)]
+    await eventually(lambda: backend.calls)
+    await asyncio.sleep(3)
+    assert len(backend.calls) == 1
+
+    source.process.freeze()
+    await eventually(lambda: any("claim lapsed" in feed.process.log for feed in feeds))
+    source.process.thaw()
 
 
 async def test_no_message_is_lost_while_the_bridge_the_stream_or_the_feed_is_away(stack, source, library):

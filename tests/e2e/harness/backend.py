@@ -61,6 +61,8 @@ def compressed(chunks):
 class Backend:
     def __init__(self):
         self.calls = []
+        self.received = 0
+        """Bytes of all bodies, whole or not."""
         self.default = Answer()
         """Or a function from the Call to an Answer, which runs as soon as the call arrives."""
         self._script = deque()
@@ -89,7 +91,11 @@ class Backend:
 
     async def _handle(self, request):
         try:
-            body = await request.content.read()
+            pieces = []
+            async for piece in request.content.iter_any():
+                pieces.append(piece)
+                self.received += len(piece)
+            body = b"".join(pieces)
             call = Call(len(self.calls) + 1, request.method, request.raw_path, request.headers, body)
             self.calls.append(call)
             answer = self._script.popleft() if self._script else self.default

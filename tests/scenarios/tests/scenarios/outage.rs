@@ -145,6 +145,23 @@ fn the_local_cache_is_served_without_purges_only_for_as_long_as_allowed() {
 }
 
 #[test]
+fn an_outage_does_not_bring_back_an_answer_whose_purge_was_heard() {
+    run(1, async |world| {
+        let route = "outage: { serve_without_purges: 30s }";
+        let gateway = Gateway::start(&world, &policy("", route, "ttl: 1h"));
+        gateway.ask("purged").await;
+        sleep(ms(10)).await;
+        world.purge(serde_json::json!({"tenant": "acme"})).await;
+        gateway.ask("later").await;
+        sleep(ms(10)).await;
+        freeze(&world);
+        sleep(ms(1000)).await;
+        assert!(gateway.ask("purged").await.fetched);
+        assert!(!gateway.ask("later").await.fetched);
+    });
+}
+
+#[test]
 fn a_question_that_went_unrecorded_keeps_the_conversation_from_hitting() {
     run(1, async |world| {
         let gateway = Gateway::start(

@@ -103,6 +103,31 @@ fn a_soft_purge_makes_a_local_answer_stale() {
     });
 }
 
+#[test]
+fn further_soft_purges_do_not_reopen_a_stale_window() {
+    run(1, async |world| {
+        let cache = "ttl: 1h, stale_while_revalidate: 5s, refresh_cluster: again";
+        let gateway = Gateway::start(&world, &policy("", "", cache));
+        let purge = async || assert!(world.purge(json!({"tenant": "acme", "soft": true})).await);
+        gateway.ask("old").await;
+        sleep(ms(10)).await;
+        purge().await;
+        gateway.ask("recent").await;
+        sleep(ms(60_000)).await;
+        for _ in 0..8 {
+            purge().await;
+        }
+        assert!(gateway.ask("old").await.fetched);
+        assert!(
+            gateway
+                .ask("recent")
+                .await
+                .header("cache-status")
+                .contains("hit; ttl=-")
+        );
+    });
+}
+
 const HOT: &str = "ttl: 2s, refresh_cluster: again, hot: { hits: 3, within: 2s }";
 
 #[test]
