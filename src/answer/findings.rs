@@ -122,9 +122,10 @@ impl Findings {
         self.failed |= reading.error_when.iter().any(holds);
         self.done |= reading.done_when.iter().any(holds);
         self.unfinished = reading.unfinished_when.iter().any(holds);
-        if !is_json && !self.closed {
-            self.malformed |= event.looks_like_json();
-            self.plain_output += event.as_text;
+        match (is_json || self.closed, event.looks_like_json()) {
+            (true, _) => {}
+            (false, true) => self.malformed = true,
+            (false, false) => self.plain_output += event.as_text,
         }
         self.scanner.restart();
         is_json

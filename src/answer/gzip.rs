@@ -5,6 +5,9 @@ use flate2::write::MultiGzDecoder;
 /// A few kilobytes can inflate to gigabytes.
 const MOST_INFLATED: usize = 32 << 20;
 
+/// So much is inflated at a time, to at most about a thousand times its size.
+pub const PIECE: usize = 1024;
+
 pub struct Inflater(MultiGzDecoder<Bounded>);
 
 struct Bounded {

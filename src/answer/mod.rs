@@ -43,6 +43,7 @@ pub struct Watcher {
     status: u16,
     framing: Framing,
     coding: Coding,
+    hands_on: bool,
     /// It is neither called JSON nor streamed, so it may be stored as it is.
     may_be_opaque: bool,
     findings: Findings,
@@ -125,6 +126,7 @@ impl Watcher {
             status,
             framing,
             coding,
+            hands_on: false,
             size: 0,
             skipped: 0,
             finish: None,
@@ -148,28 +150,45 @@ impl Watcher {
         matches!(self.coding, Coding::Gzip(_))
     }
 
-    /// Returns the chunk inflated, if it was compressed.
-    pub fn feed(&mut self, chunk: &[u8], is_last: bool) -> Result<Option<Vec<u8>>, Undecodable> {
-        let fed = match &mut self.coding {
-            Coding::Identity => Ok(None),
-            Coding::Gzip(inflater) => inflater
-                .inflate(chunk, is_last)
-                .map(Some)
-                .ok_or(Undecodable),
-            Coding::Unreadable => Err(Undecodable),
-        };
-        match &fed {
-            Ok(inflated) => self.read(inflated.as_deref().unwrap_or(chunk)),
-            Err(Undecodable) => {
-                self.coding = Coding::Unreadable;
-                self.size += chunk.len() as u64;
-                self.spoil(Unstored::Compressed);
+    /// From now on, [`Self::feed`] returns what it inflates.
+    pub fn hand_on_inflated(&mut self) {
+        self.hands_on = true;
+    }
+
+    pub fn feed(&mut self, chunk: &[u8], is_last: bool) -> Result<Vec<u8>, Undecodable> {
+        let fed = match self.coding {
+            Coding::Identity => {
+                self.read(chunk);
+                Ok(Vec::new())
             }
+            _ => self.inflate(chunk, is_last).ok_or(Undecodable),
+        };
+        if fed.is_err() {
+            self.coding = Coding::Unreadable;
+            self.size += chunk.len() as u64;
+            self.spoil(Unstored::Compressed);
         }
         if is_last {
             self.end(Finish::Complete);
         }
         fed
+    }
+
+    fn inflate(&mut self, chunk: &[u8], is_last: bool) -> Option<Vec<u8>> {
+        let mut handed_on = Vec::new();
+        let pieces = chunk.chunks(gzip::PIECE).map(|piece| (piece, false));
+        for (piece, ends) in pieces.chain(is_last.then_some((&[][..], true))) {
+            let Coding::Gzip(inflater) = &mut self.coding else {
+                return None;
+            };
+            let inflated = inflater.inflate(piece, ends)?;
+            self.read(&inflated);
+            if self.hands_on {
+                handed_on.try_reserve(inflated.len()).ok()?;
+                handed_on.extend_from_slice(&inflated);
+            }
+        }
+        Some(handed_on)
     }
 
     fn read(&mut self, mut bytes: &[u8]) {

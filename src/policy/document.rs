@@ -21,6 +21,24 @@ enum Node {
 
 impl Document {
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
+        // Pasted from a web page, it looks like a space and is part of a name.
+        let glued = |line: &str| {
+            line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}')
+        };
+        if let Some(index) = text
+            .lines()
+            .position(|line| glued(line.split('#').next().unwrap_or(line)))
+        {
+            return Err(PolicyError {
+                line: index as u64 + 1,
+                field: String::new(),
+                value: None,
+                wrong: wrong(
+                    "there is a non-breaking space",
+                    "replace it with a plain one, or write \\_ in double quotes",
+                ),
+            });
+        }
         let mut options = serde_saphyr::Options::default();
         // `no` and `007` are names that a tenant or a version may well have.
         options.strict_booleans = true;
@@ -89,8 +107,6 @@ fn syntax_error(text: &str, error: &serde_saphyr::Error) -> PolicyError {
     let problem = message.replace(char::is_control, " ");
     let fix = if written.contains('\t') {
         "indent with spaces, not tabs"
-    } else if written.contains('\u{a0}') {
-        "replace the non-breaking space with a plain one"
     } else if problem.contains("duplicate") {
         "keep one of the two"
     } else {

@@ -48,12 +48,13 @@ impl Worker {
             let mut set = Headers::with_room();
             reply::write_forwarded_status(call.outcome, headers, &mut set);
             reply::write_limits(request.tab.standings(&request.ticket), &mut set);
-            let is_gzip = request
+            let of_gzip = request
                 .watcher
-                .as_ref()
-                .is_some_and(|watcher| watcher.is_gzip() && !watcher.is_over());
+                .as_mut()
+                .filter(|watcher| watcher.is_gzip() && !watcher.is_over());
             let mut remove = &[][..];
-            if is_gzip && stream.needs_inflating {
+            if let Some(watcher) = of_gzip.filter(|_| stream.needs_inflating) {
+                watcher.hand_on_inflated();
                 stream.phase = Phase::Inflating;
                 remove = &[
                     "content-encoding",
@@ -86,7 +87,7 @@ impl Worker {
             .map(|watcher| watcher.feed(chunk, ended));
         self.carry_on(request);
         match (self.streams.get(&id).map(|stream| &stream.phase), fed) {
-            (Some(Phase::Inflating), Some(Ok(Some(inflated)))) => Chunk::Replaced(inflated),
+            (Some(Phase::Inflating), Some(Ok(inflated))) => Chunk::Replaced(inflated),
             (Some(Phase::Inflating), Some(Err(Undecodable))) => Chunk::Abort,
             _ => Chunk::Untouched,
         }

@@ -302,3 +302,9 @@ fn a_compressed_answer_is_read_within_a_bound() {
         Some(42)
     );
 }
+
+#[portable_test]
+fn space_before_broken_json_is_charged_alike_wherever_it_is_cut() {
+    const AS_NDJSON_BYTE_BY_BYTE: &[u8] = b"\0\x01\0";
+    crate::oracles::answer(&[AS_NDJSON_BYTE_BY_BYTE, b"   {broken"].concat());
+}

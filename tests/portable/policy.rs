@@ -98,6 +98,7 @@ fn a_wrong_policy_is_refused_with_its_line_field_value_and_fix() {
         ),
         ("[rpm]", "[rpm, tpm]", &["line 7", "define"]),
         ("match: {", "match:\u{a0}{", &["line 6", "non-breaking"]),
+        ("ttl: 5m", "ttl:\u{a0}5m", &["non-breaking"]),
         ("      ttl", "\tttl", &["line 9", "tabs"]),
         (
             "ttl: 5m",
