@@ -56,7 +56,7 @@ async def main() -> bool:
                 for number in range(1, SAMPLES + 1):
                     await asyncio.sleep(arguments.minutes * 60 / SAMPLES)
                     for name, part in parts.items():
-                        samples[name].append(await asyncio.to_thread(part.resident_mib))
+                        samples[name].append(await asyncio.to_thread(part.allocated_mib))
                     if number % 10 == 0:
                         sizes = (f"{name} {samples[name][-1]:.1f} MiB" for name in parts)
                         print(
@@ -66,7 +66,7 @@ async def main() -> bool:
 
     questions = {exchange.question for exchange in history.exchanges}
     print(f"{len(questions)} keys, {len({question.tenant for question in questions})} tenants")
-    print("Median resident MiB in each fifth of the run:")
+    print("Median allocated MiB in each fifth of the run:")
     for name, series in samples.items():
         print(
             f"{name:<8}",

@@ -37,8 +37,8 @@ def arguments() -> argparse.Namespace:
     flags = commands.add_parser("speed", parents=[reported], help="each path beside its baseline")
     flags.add_argument("--rows", nargs="+", choices=speed.ROWS, default=speed.DEFAULT_ROWS)
     flags.add_argument("--litellm", action="store_true", help="add LiteLLM's row")
-    flags.add_argument("--rounds", type=positive, default=9)
-    flags.add_argument("--seconds", type=positive, default=3, help="for each row in each round")
+    flags.add_argument("--rounds", type=positive, default=15)
+    flags.add_argument("--seconds", type=positive, default=2, help="for each row in each round")
     flags.add_argument("--chart", action="store_true", help="also draw speed.svg")
 
     flags = commands.add_parser("hold", parents=[common], help="keep one row under load, for a profiler")

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from ragweir_bench import checks, envoy, machine
+from ragweir_bench import checks, envoy
 from ragweir_bench.lab import Lab
 from ragweir_bench.measure import Row, Sample, interleave, start
 from ragweir_bench.report import gateway_cpu, met, publish, ratio, setting, table, throughput
@@ -117,15 +117,13 @@ class Reading:
 
 
 def flood(lab: Lab, name: str, count: int) -> list[Reading]:
-    """Resident memory before the first request, and after each slice of them."""
+    """Allocated memory before the first request, and after each slice of them."""
     gateway = partial(envoy.ragweir, redis_memory="256mb", local_cache=f"{LOCAL_CACHE_MIB}MiB")
     (running,) = start(lab, {name: Row(name, gateway, FLOODS[name], checks.STORED_MISS)})
 
     def read(requests: int) -> Reading:
         parts = running.subject.parts
-        return Reading(
-            requests, machine.resident_mib(parts["gateway"]), machine.resident_mib(parts["bridge"])
-        )
+        return Reading(requests, parts["gateway"].allocated_mib(), parts["bridge"].allocated_mib())
 
     running.check_one_answer()
     running.settled_counters()

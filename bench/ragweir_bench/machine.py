@@ -46,15 +46,6 @@ def threads(process: Process) -> dict[int, str]:
     return {int(task.name): (task / "comm").read_text().strip() for task in tasks}
 
 
-def resident_mib(process: Process) -> float:
-    return psutil.Process(process.popen.pid).memory_info().rss / MIB
-
-
-def peak_resident_mib(process: Process) -> float:
-    status = Path(f"/proc/{process.popen.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) / 1024
-
-
 def cpu_seconds(parts: Mapping[str, Process]) -> dict[str, float]:
     """User and system time so far. wrk is the only child that ends during a measurement."""
     times = {name: psutil.Process(part.popen.pid).cpu_times() for name, part in parts.items()}

@@ -124,7 +124,7 @@ def sizes(lab: Lab, running: Sequence[Running]) -> dict[str, tuple[float, float]
     """Each in MiB, with its limit."""
     found = {"`ragweir.wasm`": ((lab.dist / "ragweir.wasm").stat().st_size / machine.MIB, MODULE_LIMIT_MIB)}
     if bridges := [each.subject.parts["bridge"] for each in running if "bridge" in each.subject.parts]:
-        found["Bridge, peak resident"] = (max(map(machine.peak_resident_mib, bridges)), BRIDGE_LIMIT_MIB)
+        found["Bridge, peak resident"] = (max(each.peak_resident_mib() for each in bridges), BRIDGE_LIMIT_MIB)
     return found
 
 

@@ -64,8 +64,16 @@ class Process:
     def running(self) -> bool:
         return self.popen.poll() is None and not self.frozen
 
-    def resident_mib(self) -> float:
-        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.popen.pid)])) / 1024
+    def allocated_mib(self) -> float:
+        """Without its program's pages, which the kernel drops at will, and so could hide a leak."""
+        return self._mib("RssAnon") + self._mib("VmSwap")
+
+    def peak_resident_mib(self) -> float:
+        return self._mib("VmHWM")
+
+    def _mib(self, field: str) -> float:
+        status = Path(f"/proc/{self.popen.pid}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
     def freeze(self) -> None:
         self.frozen = True
