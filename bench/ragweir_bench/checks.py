@@ -21,6 +21,8 @@ class Expected:
     """Each of these counts every request once."""
     free: tuple[str, ...] = ()
     """These may count any number."""
+    strays: float = 0
+    """The share of the requests that may move other counters."""
 
     def check(self, sent: Sent, counted: Counter[str], abandoned: int) -> None:
         """Up to `abandoned` requests reached the servers and were not waited for."""
@@ -32,7 +34,7 @@ class Expected:
                 faults.append(f"{start} counted {total(counted, start)}")
         for name, count in counted.items():
             unnamed = name.startswith(JUDGED) and not name.startswith(self.each + self.free)
-            if unnamed and count > (abandoned if name == ABANDONED else 0):
+            if unnamed and count > (abandoned if name == ABANDONED else self.strays * sent.requests):
                 faults.append(f"{name} counted {count}")
         if faults:
             raise Invalid(f"of {sent.requests} requests, {'; '.join(faults)}\n{dict(counted)}")
@@ -43,6 +45,8 @@ def total(counted: Counter[str], start: str) -> int:
 
 
 PEER_HIT = Expected(each=())
+# Under this load, LiteLLM now and then sends a request to the backend although it is cached.
+LITELLM_HIT = Expected(each=(), strays=0.005)
 REPLIED = Expected(each=("status.2xx",))
 PROXIED = Expected(each=("status.2xx", "backend"))
 LOCAL_HIT = Expected(each=("status.2xx", "outcome.hit.reason.local"))

@@ -23,7 +23,7 @@ ROWS = {
     "redis-hit": Row("ragweir, Redis hit", without_local_cache, repeated, checks.REDIS_HIT),
     "reply-only": Row("Wasm filter that only replies", envoy.reply_only, repeated, checks.REPLIED),
     "nginx": Row("nginx `proxy_cache`, hit", nginx.proxy_cache, repeated, checks.PEER_HIT),
-    "litellm": Row("LiteLLM, Redis hit", litellm.redis_cache, repeated, checks.PEER_HIT, stretch=3),
+    "litellm": Row("LiteLLM, Redis hit", litellm.redis_cache, repeated, checks.LITELLM_HIT, stretch=3),
     "no-policy": Row("ragweir, no policy", envoy.ragweir, partial(repeated, "/v1/other"), checks.PROXIED),
     "proxy": Row("Envoy, plain proxying", envoy.plain_proxy, repeated, checks.PROXIED),
     "miss": Row("ragweir, miss, stored", envoy.ragweir, new_questions, checks.STORED_MISS),

@@ -55,6 +55,7 @@ impl<'a> Tree<'a> {
             },
             at: 0,
             open_children: Vec::with_capacity(32),
+            sorted_names: Vec::with_capacity(16),
         };
         parser.value(0)?;
         match parser.next_token() {
@@ -174,6 +175,17 @@ struct Parser<'a> {
     at: usize,
     /// The children so far of every container that is still open.
     open_children: Vec<u32>,
+    sorted_names: Vec<(u64, u32)>,
+}
+
+/// Ordered as the names are, unless it is equal.
+fn first_bytes(name: &str) -> u64 {
+    let mut first = [0; 8];
+    first
+        .iter_mut()
+        .zip(name.bytes())
+        .for_each(|(slot, byte)| *slot = byte);
+    u64::from_be_bytes(first)
 }
 
 impl<'a> Parser<'a> {
@@ -270,8 +282,23 @@ impl<'a> Parser<'a> {
     fn sort_members(&mut self, first: usize) -> Result<(), Bypass> {
         let tree = &self.tree;
         let names = self.open_children.get_mut(first..).unwrap_or_default();
-        names.sort_unstable_by_key(|&name| tree.text(name));
-        if names.is_sorted_by(|&a, &b| tree.text(a) < tree.text(b)) {
+        // Most names differ in their first bytes, which compare without a look into the body.
+        let sorted = &mut self.sorted_names;
+        sorted.clear();
+        sorted.extend(
+            names
+                .iter()
+                .map(|&name| (first_bytes(tree.text(name)), name)),
+        );
+        let order = |a: &(u64, u32), b: &(u64, u32)| {
+            a.0.cmp(&b.0)
+                .then_with(|| tree.text(a.1).cmp(tree.text(b.1)))
+        };
+        sorted.sort_unstable_by(order);
+        for (name, (_, in_order)) in names.iter_mut().zip(&*sorted) {
+            *name = *in_order;
+        }
+        if sorted.is_sorted_by(|a, b| order(a, b).is_lt()) {
             Ok(())
         } else {
             Err(Bypass::DuplicateMember)
