@@ -7,6 +7,9 @@ SETUP := scripts/setup.sh
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)
 WASM32 := --target wasm32-unknown-unknown
 WASM := $(TARGET_DIR)/wasm32-unknown-unknown/wasm/ragweir.wasm
+# `dev` builds the CLI and the bridge minutes sooner. The module is the same either way.
+NATIVE_PROFILE ?= release
+NATIVE := $(TARGET_DIR)/$(NATIVE_PROFILE:dev=debug)
 
 # Files in make/ add their own typed Python source, and their own prerequisites of `test`.
 TYPED_PYTHON := $(wildcard examples/sample-backend/*.py scripts/*.py)
@@ -22,9 +25,9 @@ wasm:
 
 # `install` replaces a binary that is running, where `cp` would fail.
 build: wasm
-	RAGWEIR_WASM="$(WASM)" cargo build --locked --release -p ragweir-cli -p ragweir-bridge
+	RAGWEIR_WASM="$(WASM)" cargo build --locked --profile $(NATIVE_PROFILE) -p ragweir-cli -p ragweir-bridge
 	@mkdir -p dist
-	install "$(TARGET_DIR)/release/ragweir" "$(TARGET_DIR)/release/ragweir-bridge" dist
+	install "$(NATIVE)/ragweir" "$(NATIVE)/ragweir-bridge" dist
 	install -m 644 "$(WASM)" dist
 
 demo: build
@@ -65,9 +68,10 @@ test-wasm: wasm
 	CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUNNER=wasm-bindgen-test-runner \
 		cargo test --locked -p ragweir --test portable $(WASM32)
 
+# The tests mostly wait, so three at a time suit even two cores.
 test-e2e: build
 	@$(SETUP) envoy redis pytest
-	pytest --numprocesses auto --maxprocesses 4 $(PYTEST_ARGS)
+	pytest --numprocesses 3 $(PYTEST_ARGS)
 
 clean:
 	rm -rf dist target .tools
