@@ -102,7 +102,7 @@ def rows_table(samples: Mapping[str, Sequence[Sample]]) -> str:
         return [
             ROWS[name].title,
             f"{Spread.of(map(throughput, taken)):,.0f}",
-            " / ".join(f"{ms:.3g}" for ms in latency),
+            " / ".join(f"{ms:.3g}" if ms < 100 else f"{ms:,.0f}" for ms in latency),
             *(f"{us:,.1f}" if us >= 0.05 else "–" for us in cpu),
             " / ".join(f"{share:.0%}" for share in busy),
         ]
@@ -135,7 +135,7 @@ def run(lab: Lab, names: Sequence[str], rounds: int, seconds: int, out: Path, ch
 
     where = setting(lab) + (f", LiteLLM {version('litellm', '--version')}" if "litellm" in names else "")
     size_rows = [
-        [name, f"{mib:.2f}", f"< {limit}: {met(mib < limit)}"]
+        [name, f"{mib:.3f}", f"< {limit}: {met(mib < limit)}"]
         for name, (mib, limit) in measured_sizes.items()
     ]
     disturbance = median(sample.disturbance for taken in samples.values() for sample in taken)
