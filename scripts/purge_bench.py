@@ -30,7 +30,9 @@ async def read_message(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
 
 async def backend(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     """Answers question N with document N modulo DOCUMENTS."""
-    with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError), contextlib.closing(writer):
+    # Python 3.11 prints a traceback for each handler that is cancelled when the run ends.
+    endings = (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError)
+    with contextlib.suppress(*endings), contextlib.closing(writer):
         while True:
             _, request = await read_message(reader)
             body = b'{"sources":[{"id":%d}]}' % (json.loads(request)["n"] % DOCUMENTS)
