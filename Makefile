@@ -10,6 +10,8 @@ WASM := $(TARGET_DIR)/wasm32-unknown-unknown/wasm/ragweir.wasm
 # `dev` builds the CLI and the bridge minutes sooner. The module is the same either way.
 NATIVE_PROFILE ?= release
 NATIVE := $(TARGET_DIR)/$(NATIVE_PROFILE:dev=debug)
+# With the whole workspace's features, a `dev` build reuses what the Rust tests compiled.
+NATIVE_PACKAGES := $(if $(filter dev,$(NATIVE_PROFILE)),--workspace,-p ragweir-cli -p ragweir-bridge)
 
 # Files in make/ add their own typed Python source, and their own prerequisites of `test`.
 TYPED_PYTHON := $(wildcard examples/sample-backend/*.py scripts/*.py)
@@ -25,7 +27,7 @@ wasm:
 
 # `install` replaces a binary that is running, where `cp` would fail.
 build: wasm
-	RAGWEIR_WASM="$(WASM)" cargo build --locked --profile $(NATIVE_PROFILE) -p ragweir-cli -p ragweir-bridge
+	RAGWEIR_WASM="$(WASM)" cargo build --locked --profile $(NATIVE_PROFILE) $(NATIVE_PACKAGES) --bin ragweir --bin ragweir-bridge
 	@mkdir -p dist
 	install "$(NATIVE)/ragweir" "$(NATIVE)/ragweir-bridge" dist
 	install -m 644 "$(WASM)" dist
