@@ -1,5 +1,7 @@
 import pytest
+import pytest_asyncio
 from harness import DIST, Backend, Issuer
+from harness.shared import POLICY, Shared
 from harness.stack import Stack
 
 
@@ -24,3 +26,16 @@ async def stack(tmp_path, backend):
 @pytest.fixture
 def issuer(tmp_path):
     return Issuer(tmp_path)
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def shared_parts(tmp_path_factory):
+    async with Backend() as backend, Stack(tmp_path_factory.mktemp("shared"), backend) as stack:
+        yield await stack.up(POLICY), backend
+
+
+@pytest.fixture
+def shared(shared_parts):
+    gateway, backend = shared_parts
+    backend.reset()
+    return Shared(gateway, backend)

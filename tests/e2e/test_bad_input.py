@@ -10,6 +10,7 @@ import h2.connection
 import h2.events
 import pytest
 from harness import Answer, eventually, policy
+from harness.shared import SHARED
 
 HEAD = b"POST /v1/ask HTTP/1.1\r\nhost: rag.test\r\nx-tenant-id: acme\r\ncontent-type: application/json\r\n"
 BOTH_MODES = pytest.mark.parametrize("hold_headers", [True, False], ids=["held", "buffered"])
@@ -108,8 +109,9 @@ async def test_a_route_that_only_limits_leaves_gzip_alone(stack, backend):
             assert backend.calls[-1].headers["accept-encoding"] == accepted
 
 
-async def test_framing_does_not_change_the_key(stack):
-    gateway = await stack.up(policy())
+@SHARED
+async def test_framing_does_not_change_the_key(shared):
+    gateway = shared.route()
     body = '{"question": "Où est le café ?"}'.encode()
     assert (await gateway.ask(in_chunks(body, size=1))).outcome == "miss"
     assert (await gateway.ask(body)).outcome == "hit"

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 from harness import Answer, policy
+from harness.shared import SHARED
 
 CHAT = {
     "model": "m",
@@ -26,8 +27,9 @@ def bodies(*contents):
     return [{"body": content} for content in contents]
 
 
-async def test_respelling_a_body_still_hits(stack, backend):
-    gateway = await stack.up(policy())
+@SHARED
+async def test_respelling_a_body_still_hits(shared):
+    gateway = shared.route()
     original = '{"question":"café open?","filter":{"a":1,"b":[1,2]}}'.encode()
     await gateway.ask(original)
     for respelled in [
@@ -37,21 +39,24 @@ async def test_respelling_a_body_still_hits(stack, backend):
         r'{"question":"  café \n open? ","filter":{"a":1,"b":[1,2]}}',
     ]:
         assert (await gateway.ask(respelled.encode())).outcome == "hit", respelled
-    assert [call.body for call in backend.calls] == [original]
+    assert [call.body for call in shared.backend.calls] == [original]
 
 
-async def test_changing_any_field_misses_even_an_invented_one(stack):
+@SHARED
+async def test_changing_any_field_misses_even_an_invented_one(shared):
     changes = [{"model": "n"}, {"temperature": 1}, {"stream": True}, {"invented": 1}, {"invented": None}]
-    await assert_all_distinct(await stack.up(policy()), bodies(CHAT, *(CHAT | change for change in changes)))
+    await assert_all_distinct(shared.route(), bodies(CHAT, *(CHAT | change for change in changes)))
 
 
-async def test_values_that_a_parser_would_merge_stay_apart(stack):
+@SHARED
+async def test_values_that_a_parser_would_merge_stay_apart(shared):
     values = ["1", "1.0", '"1"', "9007199254740992", "9007199254740993", "[1,2]", "[2,1]", '"a b"', '"a  b"']
     requests = bodies(*(f'{{"question":"q","value":{value}}}'.encode() for value in values))
-    await assert_all_distinct(await stack.up(policy()), requests)
+    await assert_all_distinct(shared.route(), requests)
 
 
-async def test_history_and_images_are_part_of_the_key(stack):
+@SHARED
+async def test_history_and_images_are_part_of_the_key(shared):
     def history(opening):
         return CHAT | {"messages": [{"role": "user", "content": opening}, CHAT["messages"][-1]]}
 
@@ -61,14 +66,15 @@ async def test_history_and_images_are_part_of_the_key(stack):
         )
 
     requests = bodies(history("About Paris"), history("About Rome"), image("B"), image("C"))
-    await assert_all_distinct(await stack.up(policy()), requests)
+    await assert_all_distinct(shared.route(), requests)
 
 
-async def test_the_order_of_schema_properties_is_kept(stack, backend):
+@SHARED
+async def test_the_order_of_schema_properties_is_kept(shared):
     orders = [{"reason": {}, "verdict": {}}, {"verdict": {}, "reason": {}}]
     sent = [json.dumps({"schema": {"properties": order}}, indent=1).encode() for order in orders]
-    await assert_all_distinct(await stack.up(policy()), bodies(*sent))
-    assert [call.body for call in backend.calls] == sent
+    await assert_all_distinct(shared.route(), bodies(*sent))
+    assert [call.body for call in shared.backend.calls] == sent
 
 
 async def test_method_host_path_query_and_origin_are_part_of_the_key(stack):
@@ -87,8 +93,9 @@ async def test_method_host_path_query_and_origin_are_part_of_the_key(stack):
     )
 
 
-async def test_get_queries_are_compared_without_the_order_of_their_names(stack):
-    gateway = await stack.up(policy())
+@SHARED
+async def test_get_queries_are_compared_without_the_order_of_their_names(shared):
+    gateway = shared.route()
     queries = ["q=a&top=3", "q=b&top=3", "q=a%26top%3D3", "q=a&id=1&id=2", "q=a&id=2&id=1"]
     await assert_all_distinct(
         gateway, [{"method": "GET", "body": None, "path": f"/v1/ask?{q}"} for q in queries]
@@ -108,16 +115,18 @@ async def test_two_tenants_get_their_own_answers_in_turn_and_at_once(stack, back
     assert [reply.json["tenant"] for reply in replies] == tenants
 
 
-async def test_headers_join_the_key_only_when_named(stack):
-    gateway = await stack.up(policy(cache={"headers": ["Accept-Language"]}))
+@SHARED
+async def test_headers_join_the_key_only_when_named(shared):
+    gateway = shared.route("by-language")
     languages = [[], ["en"], ["fr"], ["en", "fr"], ["en", "de"]]
     requests = [{"headers": [("accept-language", name) for name in names]} for names in languages]
     await assert_all_distinct(gateway, requests)
     assert (await gateway.ask(headers={"x-trace": "1"})).outcome == "hit"
 
 
-async def test_ignored_fields_leave_the_key_but_reach_the_backend(stack, backend):
-    gateway = await stack.up(policy(cache={"ignore": ["/request_id", "/messages/*/sent_at"]}))
+@SHARED
+async def test_ignored_fields_leave_the_key_but_reach_the_backend(shared):
+    gateway = shared.route("ignoring")
 
     def body(number, text="Hi"):
         return {"request_id": number, "messages": [{"text": text, "sent_at": number}] * 2}
@@ -125,28 +134,25 @@ async def test_ignored_fields_leave_the_key_but_reach_the_backend(stack, backend
     assert (await gateway.ask(body(1))).outcome == "miss"
     assert (await gateway.ask(body(2))).outcome == "hit"
     assert (await gateway.ask(body(2, "Bye"))).outcome == "miss"
-    assert json.loads(backend.calls[0].body) == body(1)
+    assert json.loads(shared.backend.calls[0].body) == body(1)
 
 
-async def test_normalize_applies_to_the_question_only_and_only_as_asked(stack):
-    choices = {"default": None, "none": [], "case": ["case"], "width": ["width"]}
-    routes = [
-        policy(
-            route={"name": name, "match": {"path": f"/{name}"}},
-            cache={} if how is None else {"normalize": how},
-        )
-        for name, how in choices.items()
-    ]
-    gateway = await stack.up(policy(routes=[each["routes"][0] for each in routes]))
+@SHARED
+async def test_normalize_applies_to_the_question_only_and_only_as_asked(shared):
     spellings = ["Top  10", "TOP 10", "Ｔｏｐ １０"]
-    hits = {}
-    for name in choices:
-        await gateway.ask("Top 10", path=f"/{name}")
-        hits[name] = [q for q in spellings if (await gateway.ask(q, path=f"/{name}")).outcome == "hit"]
-    assert hits == {"default": ["Top  10"], "none": [], "case": ["TOP 10"], "width": ["Ｔｏｐ １０"]}
+    expected = {
+        "ask": ["Top  10"],
+        "normalize-none": [],
+        "normalize-case": ["TOP 10"],
+        "normalize-width": ["Ｔｏｐ １０"],
+    }
+    for name, hits in expected.items():
+        route = shared.route(name)
+        await route.ask("Top 10")
+        assert [q for q in spellings if (await route.ask(q)).outcome == "hit"] == hits, name
 
-    filters = [{"path": "/case", "body": {"question": "q", "author": author}} for author in ["Ann", "ANN"]]
-    await assert_all_distinct(gateway, filters)
+    filters = bodies(*({"question": "q", "author": author} for author in ["Ann", "ANN"]))
+    await assert_all_distinct(shared.route("normalize-case"), filters)
 
 
 async def test_changing_a_version_starts_afresh_and_changing_the_ttl_does_not(stack):
@@ -162,14 +168,9 @@ async def test_changing_a_version_starts_afresh_and_changing_the_ttl_does_not(st
     assert (await new.ask()).outcome == "miss"
 
 
-async def test_when_caches_only_requests_that_meet_every_condition(stack):
-    conditions = [
-        {"at": "/temperature", "equals": 0},
-        {"at": "/model", "starts_with": "small"},
-        {"at": "/mode", "not_equals": "live"},
-        {"at": "/seed"},
-    ]
-    gateway = await stack.up(policy(cache={"when": conditions}))
+@SHARED
+async def test_when_caches_only_requests_that_meet_every_condition(shared):
+    gateway = shared.route("conditional")
     meets = {"temperature": 0, "model": "small-1", "mode": "docs", "seed": 7}
     assert await gateway.outcomes(2, meets) == ["miss", "hit"]
 
@@ -181,16 +182,18 @@ async def test_when_caches_only_requests_that_meet_every_condition(stack):
         assert await gateway.outcomes(2, body) == ["bypass", "bypass"], body
 
 
-async def test_a_request_that_leans_on_a_session_is_not_cached(stack):
-    gateway = await stack.up(policy())
+@SHARED
+async def test_a_request_that_leans_on_a_session_is_not_cached(shared):
+    gateway = shared.route()
     for name in ["session_id", "conversation_id", "conversation", "previous_response_id"]:
         assert await gateway.outcomes(2, {"question": "q", name: "s1"}) == ["bypass", "bypass"], name
         assert await gateway.outcomes(2, {"question": "q", name: ""}) == ["miss", "hit"], name
 
 
-async def test_the_same_bytes_are_judged_afresh_under_other_headers(stack):
+@SHARED
+async def test_the_same_bytes_are_judged_afresh_under_other_headers(shared):
     """A worker remembers the keys of the bodies that it has seen."""
-    gateway = await stack.up(policy(cache={"share": [{"header": "x-group"}], "headers": ["x-tone"]}))
+    gateway = shared.route("by-group-and-tone")
     staff = {"x-group": "staff"}
     await assert_all_distinct(
         gateway,
@@ -199,8 +202,8 @@ async def test_the_same_bytes_are_judged_afresh_under_other_headers(stack):
             {"headers": staff, "tenant": "globex"},
             {"headers": {"x-group": "guests"}},
             {"headers": staff | {"x-tone": "kind"}},
-            {"headers": staff, "path": "/v1/ask?page=2"},
+            {"headers": staff, "path": f"{gateway.path}?page=2"},
         ],
     )
     for headers, path in [({}, ""), (staff | {"cache-control": "no-store"}, ""), (staff, "?session_id=1")]:
-        assert (await gateway.ask(headers=headers, path=f"/v1/ask{path}")).outcome == "bypass"
+        assert (await gateway.ask(headers=headers, path=gateway.path + path)).outcome == "bypass"

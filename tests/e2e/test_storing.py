@@ -6,10 +6,12 @@ import time
 import httpx
 import pytest
 from harness import Answer, eventually, policy
+from harness.shared import SHARED
 
 
-async def test_a_hit_replays_the_answer_byte_for_byte_with_its_age(stack, backend):
-    gateway = await stack.up(policy(cache={"jitter": "0%", "replay_headers": ["x-model"]}))
+@SHARED
+async def test_a_hit_replays_the_answer_byte_for_byte_with_its_age(shared):
+    gateway = shared.route("steady")
     replayed = {
         "content-type": "application/json; charset=utf-8",
         "content-language": "fr",
@@ -18,7 +20,7 @@ async def test_a_hit_replays_the_answer_byte_for_byte_with_its_age(stack, backen
         "x-model": "m1",
     }
     body = '{ "z": 1.50, "unknown": "é\\u00e9",\n "a": 12345678901234567890 }\n'.encode()
-    backend.script(Answer(body, headers=replayed | {"x-request-id": "r1"}))
+    shared.backend.script(Answer(body, headers=replayed | {"x-request-id": "r1"}))
 
     miss = await gateway.ask()
     assert miss.headers["cache-status"] == "ragweir; fwd=uri-miss"
@@ -31,7 +33,7 @@ async def test_a_hit_replays_the_answer_byte_for_byte_with_its_age(stack, backen
     age, ttl = int(hit.headers["age"]), int(hit.cache_status["ttl"])
     assert age >= 1
     assert age + ttl in (299, 300)
-    assert len(backend.calls) == 1
+    assert len(shared.backend.calls) == 1
 
 
 async def test_a_hit_says_where_it_came_from(stack):
@@ -53,10 +55,11 @@ async def test_a_hit_needs_no_backend(stack, backend):
         assert (await gateway.ask("Anything new?")).status == 503
 
 
-async def test_errors_reach_the_client_and_only_the_success_is_stored(stack, backend):
-    gateway = await stack.up(policy())
+@SHARED
+async def test_errors_reach_the_client_and_only_the_success_is_stored(shared):
+    gateway = shared.route()
     statuses = [400, 429, 503, 201, 206, 302, 200]
-    backend.script(*(Answer(status=status) for status in statuses))
+    shared.backend.script(*(Answer(status=status) for status in statuses))
     replies = [await gateway.ask() for _ in range(len(statuses) + 1)]
     assert [reply.status for reply in replies] == [*statuses, 200]
     assert [reply.json["answer"] for reply in replies] == [f"answer {n}" for n in (1, 2, 3, 4, 5, 6, 7, 7)]
@@ -87,32 +90,35 @@ async def test_answers_that_must_not_be_stored_pass_through(stack, backend):
         assert len(backend.calls) == before + 2, name
 
 
-async def test_harmless_headers_do_not_prevent_storing(stack, backend):
-    gateway = await stack.up(policy(cache={"headers": ["accept-language"]}))
+@SHARED
+async def test_harmless_headers_do_not_prevent_storing(shared):
+    gateway = shared.route("by-language")
     cases = {
         "encoding": Answer(headers={"vary": "Accept-Encoding"}),
         "keyed": Answer(headers={"vary": "Origin, Accept-Language"}),
         "null error": Answer({"answer": "fine", "error": None}),
         "chunked": Answer(chunks=[b'{"answer":', b'"fine"}'], headers={"content-type": "application/json"}),
     }
-    for name, backend.default in cases.items():
+    for name, shared.backend.default in cases.items():
         assert await gateway.outcomes(2, name) == ["miss", "hit"], name
 
 
-async def test_an_answer_that_was_cut_off_is_not_stored(stack, backend):
-    gateway = await stack.up(policy())
+@SHARED
+async def test_an_answer_that_was_cut_off_is_not_stored(shared):
+    gateway = shared.route()
     # The second is whole as JSON, but its framing never ends.
     unended = Answer(chunks=[b'{"answer": 1}'], headers={"content-type": "application/json"}, cut=True)
     for cut in [Answer(cut=True, chunk_delay=0.1), unended]:
-        backend.script(cut)
+        shared.backend.script(cut)
         with pytest.raises(httpx.TransportError):
             await gateway.ask()
     assert await gateway.outcomes(2) == ["miss", "hit"]
 
 
-async def test_a_compressed_answer_is_readable_by_every_client(stack, backend):
-    gateway = await stack.up(policy())
-    backend.script(Answer(gzip=True))
+@SHARED
+async def test_a_compressed_answer_is_readable_by_every_client(shared):
+    gateway = shared.route()
+    shared.backend.script(Answer(gzip=True))
     miss = await gateway.ask(headers={"accept-encoding": "gzip"})
     plain = await gateway.ask(headers={"accept-encoding": "identity"})
     assert "content-encoding" not in plain.headers
@@ -131,16 +137,18 @@ async def test_a_request_can_refetch_or_skip_the_cache_but_not_the_limit(stack):
         assert (await gateway.ask(headers={"cache-control": directive})).status == 429
 
 
-async def test_the_backend_can_shorten_the_ttl_but_not_lengthen_it(stack, backend):
-    gateway = await stack.up(policy(cache={"jitter": "0%"}))
+@SHARED
+async def test_the_backend_can_shorten_the_ttl_but_not_lengthen_it(shared):
+    gateway = shared.route("steady")
     for directive, longest in {"max-age=20": 20, "max-age=200, s-maxage=30": 30, "max-age=9999": 300}.items():
-        backend.default = Answer(headers={"cache-control": directive})
+        shared.backend.default = Answer(headers={"cache-control": directive})
         await gateway.ask(directive)
         assert longest - 5 <= int((await gateway.ask(directive)).cache_status["ttl"]) <= longest, directive
 
 
-async def test_jitter_spreads_lifetimes_below_the_ttl(stack):
-    gateway = await stack.up(policy(cache={"ttl": "1000s", "jitter": "50%"}))
+@SHARED
+async def test_jitter_spreads_lifetimes_below_the_ttl(shared):
+    gateway = shared.route("jittery")
     ttls = set()
     for number in range(20):
         await gateway.ask(f"question {number}")
@@ -148,8 +156,9 @@ async def test_jitter_spreads_lifetimes_below_the_ttl(stack):
     assert 490 <= min(ttls) < max(ttls) - 100 <= 900
 
 
-async def test_hits_do_not_keep_an_entry_alive(stack):
-    gateway = await stack.up(policy(cache={"ttl": "1s", "jitter": "0%"}))
+@SHARED
+async def test_hits_do_not_keep_an_entry_alive(shared):
+    gateway = shared.route("brief")
     first = await gateway.ask()
     assert (await gateway.ask()).outcome == "hit"
     stored_by = time.monotonic()

@@ -45,6 +45,10 @@ def http_client(**options):
 
 
 class Client:
+    # Gateways on different ports are one site, and the host is part of the key.
+    host = "rag.test"
+    path = "/v1/ask"
+
     def __init__(self, listen, admin, envoy_admin):
         self.listen, self.admin, self.envoy_admin = listen, admin, envoy_admin
         self.http = http_client()
@@ -55,15 +59,14 @@ class Client:
         await self.http2.aclose()
 
     async def ask(
-        self, body="What is a weir?", *, tenant="acme", headers=(), path="/v1/ask", method="POST", http2=False
+        self, body="What is a weir?", *, tenant="acme", headers=(), path=None, method="POST", http2=False
     ):
         """`body` is a question, JSON content, bytes, an async iterator of bytes (sent chunked) or None."""
         if isinstance(body, str):
             body = {"question": body}
         if isinstance(body, dict | list):
             body = json.dumps(body).encode()
-        # Gateways on different ports are one site, and the host is part of the key.
-        sent = httpx.Headers({"host": "rag.test"})
+        sent = httpx.Headers({"host": self.host})
         if body is not None:
             sent["content-type"] = "application/json"
         if tenant is not None:
@@ -75,7 +78,7 @@ class Client:
             content=body,
             headers=sent.raw,
             # The path as written: httpx would resolve its dots.
-            extensions={"target": path.encode()},
+            extensions={"target": (path or self.path).encode()},
         )
         return Reply(response.status_code, response.headers, response.content)
 

@@ -2,6 +2,7 @@
 
 from harness import Answer, policy
 from harness.library import is_stored
+from harness.shared import SHARED
 
 SESSION_FIELDS = ["session_id", "conversation_id", "conversation", "previous_response_id"]
 CONVERSATION = {"conversation": {"id": {"body": "/session_id"}, "window": 2}}
@@ -25,18 +26,20 @@ async def test_a_question_about_the_present_gets_the_short_ttl(stack):
         assert (int((await gateway.ask(text)).cache_status["ttl"]) <= 30) == short, text
 
 
-async def test_a_request_that_leans_on_a_backend_session_is_not_cached(stack):
-    gateway = await stack.up(policy())
+@SHARED
+async def test_a_request_that_leans_on_a_backend_session_is_not_cached(shared):
+    gateway = shared.route()
     for field in SESSION_FIELDS:
         assert await gateway.outcomes(2, {"question": "And then?", field: "s1"}) == ["bypass"] * 2, field
         for nothing in ("", None):
             assert await is_stored(gateway, {"question": "And then?", field: nothing}), (field, nothing)
 
 
-async def test_an_answer_that_opens_a_session_is_not_stored(stack, backend):
-    gateway = await stack.up(policy())
+@SHARED
+async def test_an_answer_that_opens_a_session_is_not_stored(shared):
+    gateway = shared.route()
     for field in ("session_id", "conversation_id"):
-        backend.default = Answer({"answer": "Hello", field: "new"})
+        shared.backend.default = Answer({"answer": "Hello", field: "new"})
         assert not await is_stored(gateway, field)
 
 
