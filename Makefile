@@ -70,7 +70,7 @@ test-wasm: wasm
 	CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_RUNNER=wasm-bindgen-test-runner \
 		cargo test --locked -p ragweir --test portable $(WASM32)
 
-# The tests mostly wait, so three at a time suit even two cores.
+# A third test keeps two cores busy while another waits.
 test-e2e: build
 	@$(SETUP) envoy redis pytest
 	pytest --numprocesses 3 $(PYTEST_ARGS)

@@ -33,7 +33,7 @@ class Tenant:
 
     def stream(self, route, body, headers=()):
         """The response as it arrives. Leaving the `async with` block early hangs up."""
-        headers = {"host": "rag.test", "x-tenant-id": self.name, **dict(headers)}
+        headers = {"host": self.gateway.host, "x-tenant-id": self.name, **dict(headers)}
         url = f"http://{self.gateway.listen}/{route}"
         return self.gateway.http.stream("POST", url, json=body, headers=headers)
 
