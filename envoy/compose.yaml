@@ -3,9 +3,8 @@
 # Printed by `ragweir envoy`, for Envoy 1.36 or later.
 
 admin:
-  address:
-    socket_address: { address: "127.0.0.1", port_value: 9901 }
-  # Its statistics are needed most when the gateway is full.
+  # Whoever reaches it can stop Envoy, or have it log every key. So only its owner can: 384 is 0600.
+  address: { pipe: { path: "/tmp/ragweir-envoy-9901.sock", mode: 384 } }
   ignore_global_conn_limit: true
 
 static_resources:
@@ -13,6 +12,7 @@ static_resources:
     - name: gateway
       address:
         socket_address: { address: "0.0.0.0", port_value: 10000 }
+      traffic_direction: INBOUND
       # A body is buffered while the filter waits for the bridge. Past this limit Envoy answers 413.
       per_connection_buffer_limit_bytes: 67633152
       filter_chains:
@@ -40,6 +40,13 @@ static_resources:
                 http2_protocol_options:
                   initial_stream_window_size: 67633152
                   initial_connection_window_size: 67633152
+                # Envoy refuses a WebSocket with an empty 403. On a 426, clients fall back to HTTP.
+                local_reply_config:
+                  mappers:
+                    - filter: { header_filter: { header: { name: upgrade, string_match: { exact: websocket, ignore_case: true } } } }
+                      status_code: 426
+                      body: { inline_string: '{"error":{"message":"This gateway serves no WebSockets. Send the call over HTTP.","type":"invalid_request_error","code":"upgrade_not_supported"}}' }
+                      body_format_override: { text_format_source: { inline_string: "%LOCAL_REPLY_BODY%" }, content_type: application/json }
                 route_config:
                   internal_only_headers: [ragweir-live]
                   virtual_hosts:
@@ -63,6 +70,14 @@ static_resources:
                                   typed_config:
                                     "@type": type.googleapis.com/envoy.extensions.retry.host.previous_hosts.v3.PreviousHostsPredicate
                               host_selection_retry_max_attempts: 3
+                        # ragweir answers this itself, for a health check.
+                        - name: ready
+                          match: { path: /_ragweir/ready }
+                          direct_response: { status: 503 }
+                          typed_per_filter_config:
+                            auth:
+                              "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig
+                              disabled: true
                         # A browser sends no credentials with a preflight. So it gets no key, and no header that names a tenant.
                         - name: preflight
                           match:
@@ -102,8 +117,15 @@ static_resources:
                         vm_config:
                           runtime: envoy.wasm.runtime.v8
                           code: { local: { filename: "/etc/envoy/ragweir.wasm" } }
-                          # Needed when the bridge is not on loopback.
-                          environment_variables: { host_env_keys: [RAGWEIR_BRIDGE_SECRET] }
+                          environment_variables:
+                            # Needed when the bridge is not on loopback.
+                            host_env_keys: [RAGWEIR_BRIDGE_SECRET]
+                            # What the filter must know of this Envoy: whether it checks clients, and holds a backend's key.
+                            key_values:
+                              RAGWEIR_GATEWAY: "{\"authentication\":{\"api_keys\":\"x-tenant-id\"}}"
+                        # After a crash, the next request starts the filter afresh.
+                        failure_policy: FAIL_RELOAD
+                        reload_config: { backoff: { base_interval: 0.1s, max_interval: 1s } }
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.StringValue
                           value: |2
@@ -194,11 +216,55 @@ static_resources:
                         vm_config:
                           runtime: envoy.wasm.runtime.v8
                           code: { local: { filename: "/etc/envoy/ragweir.wasm" } }
-                          # Needed when the bridge is not on loopback.
-                          environment_variables: { host_env_keys: [RAGWEIR_BRIDGE_SECRET] }
+                          environment_variables:
+                            # Needed when the bridge is not on loopback.
+                            host_env_keys: [RAGWEIR_BRIDGE_SECRET]
+                            # What the filter must know of this Envoy: whether it checks clients, and holds a backend's key.
+                            key_values:
+                              RAGWEIR_GATEWAY: "{\"authentication\":{\"api_keys\":\"x-tenant-id\"}}"
+                        # After a crash, the next request starts the filter afresh.
+                        failure_policy: FAIL_RELOAD
+                        reload_config: { backoff: { base_interval: 0.1s, max_interval: 1s } }
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.StringValue
                           value: tap
+                  - name: envoy.filters.http.router
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
+                      dynamic_stats: false
+                      suppress_envoy_headers: true
+    # It passes a few GETs to Envoy's admin interface, which asks nobody who they are.
+    - name: ragweir_admin
+      stat_prefix: ragweir_admin
+      address:
+        socket_address: { address: "127.0.0.1", port_value: 9901 }
+      # Statistics are needed most when the gateway is full.
+      ignore_global_conn_limit: true
+      bypass_overload_manager: true
+      filter_chains:
+        - filters:
+            - name: envoy.filters.network.http_connection_manager
+              typed_config:
+                "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+                stat_prefix: ragweir_admin
+                request_headers_timeout: 10s
+                route_config:
+                  virtual_hosts:
+                    - name: ragweir_admin
+                      domains: ["*"]
+                      routes:
+                        # Envoy itself is ready even if the filter is not.
+                        - match: { path: /ready, headers: [{ name: ":method", string_match: { safe_regex: { regex: GET|HEAD } } }] }
+                          route: { cluster: ragweir_admin_ready, prefix_rewrite: /_ragweir/ready }
+                        - match:
+                            safe_regex: { regex: /(clusters|stats|stats/prometheus) }
+                            headers: [{ name: ":method", string_match: { exact: GET } }]
+                          route: { cluster: ragweir_admin }
+                        - match: { prefix: / }
+                          direct_response:
+                            status: 403
+                            body: { inline_string: "This port serves only GET /ready, /clusters, /stats and /stats/prometheus.\n" }
+                http_filters:
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -327,6 +393,25 @@ static_resources:
               initial_stream_window_size: 262144
               initial_connection_window_size: 268435456
               connection_keepalive: { interval: 1s, timeout: 3s }
+    - name: ragweir_admin
+      load_assignment:
+        cluster_name: ragweir_admin
+        endpoints: [{ lb_endpoints: [{ endpoint: { address: { pipe: { path: "/tmp/ragweir-envoy-9901.sock" } } } }] }]
+    # The listener `gateway`. Change the two addresses together.
+    - name: ragweir_admin_ready
+      load_assignment:
+        cluster_name: "ragweir_admin_ready"
+        endpoints:
+          - lb_endpoints:
+              - endpoint:
+                  address:
+                    socket_address: { address: "127.0.0.1", port_value: 10000 }
+      typed_extension_protocol_options:
+        envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
+          "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
+          explicit_http_config: { http_protocol_options: {} }
+          # A connection that stayed open would outlast a drain.
+          common_http_protocol_options: { max_requests_per_connection: 1 }
 
 overload_manager:
   refresh_interval: 0.25s

@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Gives a policy to the Envoy of reload.yaml, running or not.
 set -euo pipefail
-if (($# != 3)); then
-    echo "usage: $0 POLICY MODULE.wasm ragweir-filter.yaml" >&2
+if (($# < 3)); then
+    echo "usage: $0 POLICY MODULE.wasm ragweir-filter.yaml [FLAG OF \`ragweir envoy\`...]" >&2
     exit 2
 fi
 policy=$1 module=$2 published=$3
 
 # This checks the policy as well, so a wrong one goes no further.
-parts=$(ragweir envoy --parts --policy "$policy" --wasm "$module")
+parts=$(ragweir envoy --parts --policy "$policy" --wasm "$module" "${@:4}")
 
 draft=$(mktemp "$published.XXXXXX")
 trap 'rm -f "$draft"' EXIT

@@ -1,7 +1,7 @@
 # Longer runs of what `make test` does briefly.
 SCHEDULES ?= 10000
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS ?= json answer request
+FUZZ_TARGETS ?= json answer request facts
 
 HOST_TRIPLE = $(shell rustc --print host-tuple)
 COVERAGE := -Cpasses=sancov-module -Cdebug-assertions $(addprefix -Cllvm-args=-sanitizer-coverage-,level=4 inline-8bit-counters pc-table trace-compares)

@@ -16,6 +16,7 @@ const QUIET_PERIOD: Duration = Duration::from_secs(600);
 enum Reason {
     Request(Bypass),
     Answer(Unstored),
+    Credentials,
 }
 
 struct Streak {
@@ -32,10 +33,20 @@ impl Advisor {
         Self((0..routes).map(|_| Vec::new()).collect())
     }
 
-    /// The route has had a hit, or stored an answer.
-    pub fn worked(&mut self, route: &Route) {
+    pub fn hit(&mut self, route: &Route) {
+        self.shorten(route, |_| true);
+    }
+
+    /// The answer to a request that missed for its credentials is stored too.
+    pub fn stored(&mut self, route: &Route) {
+        self.shorten(route, |reason| reason != Reason::Credentials);
+    }
+
+    fn shorten(&mut self, route: &Route, is_disproved: impl Fn(Reason) -> bool) {
         for streak in self.0.get_mut(route.index).into_iter().flatten() {
-            streak.length = streak.length.saturating_sub(1);
+            streak.length = streak
+                .length
+                .saturating_sub(is_disproved(streak.reason).into());
         }
     }
 
@@ -60,6 +71,18 @@ impl Advisor {
         ))
     }
 
+    /// The same, for a request that missed only because its credentials are in the key.
+    pub fn split_by_credentials(&mut self, route: &Route, now: Time) -> Option<String> {
+        self.is_due(route, Reason::Credentials, now)?;
+        Some(format!(
+            "route {} keeps missing (credentials): the same requests come with different credentials, and \
+             nothing authenticates them, so a hit needs the credentials of its miss. Give --api-keys or --jwks, \
+             or write `authenticated: true` if something before ragweir checks clients and sets the tenant. If \
+             only a cookie differs, name your login cookies in `credential_cookies`.",
+            &*route.name
+        ))
+    }
+
     fn is_due(&mut self, route: &Route, reason: Reason, now: Time) -> Option<()> {
         let streaks = self.0.get_mut(route.index)?;
         if streaks.iter().all(|streak| streak.reason != reason) {
@@ -80,6 +103,15 @@ pub fn meaning(why: Bypass) -> &'static str {
     match why {
         Bypass::Method => "only GET and POST are cached",
         Bypass::NoGeneration => "under the route's `api`, this call generates nothing",
+        Bypass::Writes => {
+            "its path ends like that of a call that changes a vector store or an index"
+        }
+        Bypass::Effects => {
+            "it offers a tool that the provider runs itself, and that may act on the world"
+        }
+        Bypass::WholeBatch => {
+            "it asks for `late_chunking`, so each vector depends on the whole batch"
+        }
         Bypass::NoStore => "the request says Cache-Control: no-store",
         Bypass::TooLarge => "the body is larger than max_body",
         Bypass::NotJson => "the body is not valid JSON in UTF-8",
@@ -103,6 +135,7 @@ fn request_remedy(why: Bypass) -> Option<&'static str> {
     Some(match why {
         Bypass::TooLarge => "Raise `max_body`.",
         Bypass::NoShare => "Change `cache.share`, or have clients send what it names.",
+        Bypass::Writes => "If it only reads, give it a route of its own with `path`.",
         Bypass::When => "Change `cache.when`.",
         Bypass::Session => {
             "If the backend only reads it, set `cache.conversation`. If it is only a label, list it \
@@ -113,6 +146,8 @@ fn request_remedy(why: Bypass) -> Option<&'static str> {
         | Bypass::DuplicateMember
         | Bypass::TooDeep
         | Bypass::BadInput
+        | Bypass::WholeBatch
+        | Bypass::Effects
         | Bypass::Compressed => "Only the client can change that.",
         Bypass::Method
         | Bypass::NoGeneration
@@ -142,6 +177,14 @@ fn answer_advice(why: Unstored) -> Option<&'static str> {
         }
         Unstored::NoOutput => {
             "they hold no text or tool call where the route expects one. Check `api`, or set `answer.output`."
+        }
+        Unstored::BrokenJson => {
+            "the model breaks off a tool's arguments, or its JSON. Raise the request's maximum."
+        }
+        Unstored::BlankVector => "they hold a vector of zeros, or one with a `null`.",
+        Unstored::Effects => "the backend has changed something to give them, and a hit would not.",
+        Unstored::Echo => {
+            "they repeat a member that is not in the key, and would show it to others. Remove it from `cache.ignore`."
         }
         Unstored::WrongItems => "they do not hold one plain vector for each input. Check `api`.",
         Unstored::NotGenerated => {

@@ -8,13 +8,14 @@ use prost_types::{ListValue, Struct};
 use serde_json::Value as Json;
 
 use crate::advice::meaning;
-use crate::forecast::{Forecast, PromptMeter};
+use crate::denial::Denial;
+use crate::forecast::Forecast;
 use crate::headers::Headers;
 use crate::items::Inputs;
 use crate::key;
 use crate::outcome::{Bypass, Refusal};
-use crate::policy::{Policy, Purpose};
-use crate::request::{self, Asked, Body, Incoming, Metadata, Routed};
+use crate::policy::{OtherRequests, Policy, Purpose};
+use crate::request::{self, Asked, Body, Incoming, Metadata, Routed, Routing};
 
 /// A request as Envoy would show it to the filter.
 #[derive(Clone, Debug, Default)]
@@ -98,17 +99,23 @@ fn to_value(json: &Json) -> prost_types::Value {
 pub fn explain(policy: &Policy, sample: &Sample) -> Explanation {
     let mut explanation = Explanation::default();
     let facts = &mut explanation.facts;
-    let Some(Routed {
+    let Routed {
         route,
         headers,
         is_ambiguous,
-    }) = request::route(policy, sample, true)
-    else {
-        facts.push((
-            "route",
-            "none that caches or limits: the request passes untouched".to_owned(),
-        ));
-        return explanation;
+    } = match request::route(policy, sample, true) {
+        Routing::Routed(routed) if !routed.route.is_exempt() => routed,
+        Routing::Unrouted if policy.other_requests == OtherRequests::Refuse => {
+            facts.push(("route", "none: the request gets a 404".to_owned()));
+            return explanation;
+        }
+        _ => {
+            facts.push((
+                "route",
+                "none that caches or limits: the request passes untouched".to_owned(),
+            ));
+            return explanation;
+        }
     };
     facts.push(("route", route.name.to_string()));
     if is_ambiguous {
@@ -123,8 +130,18 @@ pub fn explain(policy: &Policy, sample: &Sample) -> Explanation {
     let unread = request::unreadable_body(&headers, route.max_body).or(too_large);
     let body = unread
         .filter(|_| !sample.body.is_empty())
-        .map_or(Body::Whole(&sample.body), Body::Unread);
+        .map_or(Body::Whole(&sample.body), |why| {
+            Body::Held(sample.body.len(), why)
+        });
     let asked = Asked::new(route, &headers, body, sample);
+    if let Some(why) = asked.facts().refusal(|| asked.need()) {
+        let denial = Denial::Unreadable(why.clone());
+        facts.push((
+            "refused",
+            format!("{} ({})", <&str>::from(denial.kind().1), denial.message()),
+        ));
+        return explanation;
+    }
     let tenant = match asked.tenant() {
         Ok(tenant) => tenant,
         Err(refusal) => {
@@ -153,14 +170,7 @@ pub fn explain(policy: &Policy, sample: &Sample) -> Explanation {
             "none, since this call generates nothing".to_owned(),
         ));
     } else if !sample.body.is_empty() {
-        let Forecast { prompt, output, .. } = match asked.tree() {
-            Some(tree) => Forecast::of_body(tree, route),
-            None => {
-                let mut meter = PromptMeter::new(&headers);
-                meter.feed(&sample.body);
-                Forecast::of_prompt(meter.tokens(), route)
-            }
-        };
+        let Forecast { prompt, output, .. } = asked.facts().forecast;
         facts.push((
             "tokens",
             format!("{prompt} estimated for the prompt, {output} reserved for output"),

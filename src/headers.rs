@@ -192,6 +192,30 @@ impl Headers {
         kind.trim_ascii().to_ascii_lowercase()
     }
 
+    /// Each value that `Content-Type` gives a parameter.
+    pub fn parameters_of_type<'a>(&'a self, wanted: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        let parameters = self
+            .all("content-type")
+            .flat_map(|line| line.split(|&byte| byte == b';'));
+        parameters.filter_map(move |parameter| {
+            let (name, value) = split_once(parameter, b'=');
+            name.trim_ascii()
+                .eq_ignore_ascii_case(wanted.as_bytes())
+                .then(|| unquoted(value))
+        })
+    }
+
+    /// Whether a server that heeds `Content-Type` could read other names in the body than UTF-8 spells.
+    pub fn has_foreign_charset(&self) -> bool {
+        const KNOWN: [&[u8]; 4] = [b"utf-8", b"utf8", b"us-ascii", b"iso-8859-1"];
+        let is_known = |charset: &[u8]| {
+            KNOWN
+                .iter()
+                .any(|known| charset.eq_ignore_ascii_case(known))
+        };
+        !self.parameters_of_type("charset").all(is_known)
+    }
+
     /// Whether `Content-Type` names something that is never JSON.
     pub fn is_upload(&self) -> bool {
         const NEVER_JSON: [&[u8]; 5] = [
@@ -213,17 +237,21 @@ impl Headers {
         let pairs = (self.all("cookie")).flat_map(|line| line.split(|&byte| byte == b';'));
         pairs.map(|pair| {
             let (name, value) = split_once(pair, b'=');
-            let value = value.trim_ascii();
-            let unquoted = value
-                .strip_prefix(b"\"")
-                .and_then(|rest| rest.strip_suffix(b"\""));
-            (name.trim_ascii(), unquoted.unwrap_or(value))
+            (name.trim_ascii(), unquoted(value))
         })
     }
 
     /// The content codings, `identity` aside.
     pub fn codings(&self) -> impl Iterator<Item = &[u8]> {
         (self.list("content-encoding")).filter(|coding| !coding.eq_ignore_ascii_case(b"identity"))
+    }
+
+    /// Whether gzip is the one coding.
+    pub fn is_gzip(&self) -> bool {
+        let is_it = |coding: &[u8]| {
+            coding.eq_ignore_ascii_case(b"gzip") || coding.eq_ignore_ascii_case(b"x-gzip")
+        };
+        self.codings().count() == 1 && self.codings().all(is_it)
     }
 
     pub fn accepts_gzip(&self) -> bool {
@@ -264,6 +292,13 @@ pub fn split_once(bytes: &[u8], divider: u8) -> (&[u8], &[u8]) {
     match place.and_then(|place| bytes.split_at_checked(place)) {
         Some((before, [_, after @ ..])) => (before, after),
         _ => (bytes, &[]),
+    }
+}
+
+pub fn unquoted(value: &[u8]) -> &[u8] {
+    match value.trim_ascii() {
+        [b'"', inside @ .., b'"'] => inside,
+        bare => bare,
     }
 }
 

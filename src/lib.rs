@@ -12,18 +12,23 @@
 
 mod advice;
 mod answer;
+mod api_call;
 mod block;
+mod body;
 mod budget;
 mod collections;
+mod denial;
 mod explain;
 mod fair_queue;
 mod forecast;
+mod gzip;
 mod headers;
 mod host;
 mod items;
 mod json;
 mod key;
 mod metrics;
+mod objects;
 mod outcome;
 pub mod policy;
 mod reply;
@@ -38,10 +43,12 @@ pub mod internal {
     pub use ragweir_protocol::{LIVE_HEADER, LIVE_PATH};
 
     pub use crate::answer::{Cost, Expected, Failure, Finish, Room, Watcher, Whole};
+    pub use crate::api_call::{ApiCall, Makes};
+    pub use crate::body::{BodyScanner, Facts, Unreadable, Usage};
     pub use crate::budget::Budget;
     pub use crate::explain::{Explanation, Sample, explain};
     pub use crate::fair_queue::FairQueue;
-    pub use crate::forecast::{Forecast, PromptMeter};
+    pub use crate::forecast::Forecast;
     pub use crate::headers::Headers;
     pub use crate::host::{
         ChunkAction, Effect, Filter, HeadersAction, MOST_REPLIES, RequestAction, StreamId,
@@ -50,16 +57,19 @@ pub mod internal {
     pub use crate::json::{Counted, Paths, Pointer, Scanner, Seen, Testable, Tree, canonical};
     pub use crate::metrics::IN_OUTAGE;
     pub use crate::outcome::{Bypass, Event, Miss, Outcome, Refusal, Staleness, Tier, Unstored};
+    pub use crate::policy::account::withheld_headers;
     pub use crate::policy::calls::Purpose;
+    pub use crate::policy::gateway::{Authentication, Backend, GATEWAY_VARIABLE, Gateway};
     pub use crate::policy::limits::{Limit, Quota, Unit};
     pub use crate::policy::outline::RouteOutline;
-    pub use crate::policy::preset::Api;
+    pub use crate::policy::preset::{Api, Maker};
+    pub use crate::policy::route::Route;
     pub use crate::policy::terms::{Settings, Terms};
     pub use crate::policy::values::period_name;
     pub use crate::reply::Reply;
     pub use crate::request::{
-        Destination, Incoming, NAME_ROUTES_VARIABLE, ROUTE_HEADER, UNCLEAR_ROUTE, destination,
-        route,
+        Destination, Incoming, NAME_ROUTES_VARIABLE, READY_PATH, ROUTE_HEADER, Routing,
+        UNCLEAR_ROUTE, destination, route,
     };
     pub use crate::time::Time;
     pub use crate::worker::{

@@ -53,6 +53,9 @@ impl Counters {
     }
 
     pub fn step(&mut self, route: &Route, counted: Counted, amount: i64) {
+        if route.only_guards {
+            return;
+        }
         let counter = Counter {
             route: route.index,
             counted,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Parser;
-use ragweir::internal::{Explanation, Sample, explain};
+use ragweir::internal::{Authentication, Explanation, Gateway, Sample, explain};
 use serde_json::{Map, Value, json};
 
 use crate::policy_file::PolicyFile;
@@ -23,6 +23,9 @@ pub struct ExplainArgs {
     /// The policy, as YAML or JSON
     #[arg(long, value_name = "FILE")]
     policy: PathBuf,
+    /// The gateway runs with --api-keys or --jwks, so a request's credentials stay out of a shared key
+    #[arg(long)]
+    authenticated: bool,
     #[command(flatten)]
     request: RequestArgs,
     /// A second request: the same flags again, for whatever differs from the first
@@ -162,7 +165,11 @@ fn read_body(given: &str) -> Result<Vec<u8>> {
 }
 
 pub fn run(args: ExplainArgs) -> Result<()> {
-    let policy = PolicyFile::read(&args.policy)?.policy;
+    let gateway = Gateway {
+        authentication: args.authenticated.then_some(Authentication::Any),
+        ..Gateway::default()
+    };
+    let policy = PolicyFile::read_for(&args.policy, &gateway)?.policy;
     let out = &mut std::io::stdout().lock();
     let first = explain(&policy, &args.request.clone().sample()?);
     if args.versus.is_empty() {

@@ -12,6 +12,8 @@ spec:
   url: oci://registry.example.com/ragweir:0.1.0
   # After authentication and authorization, which a hit would otherwise skip.
   phase: STATS
+  # After a crash, the next request starts the filter afresh.
+  failStrategy: FAIL_RELOAD
   vmConfig:
     env:
       - { name: RAGWEIR_BRIDGE_SECRET, valueFrom: HOST }

@@ -52,70 +52,70 @@ impl TenantArgs {
             "{:?} cannot be named here",
             self.name
         );
-        crate::print(&describe(&crate::block_on(
-            self.exchange(&self.admin.client()?),
-        )??))
+        let tenant = crate::block_on(self.exchange(&self.admin.client()?))??;
+        if tenant.get::<Option<bool>>("seen") == Some(false) {
+            eprintln!(
+                "note: no request of the tenant {:?} has been seen. Check its spelling",
+                self.name
+            );
+        }
+        crate::print(&describe(&tenant))
     }
 
     async fn exchange(&self, admin: &Admin) -> anyhow::Result<Fields> {
         let request = |method| admin.request(method, &["tenants", &self.name]);
-        let tenant = admin
-            .call(request(if self.reset {
-                Method::DELETE
-            } else {
-                Method::GET
-            }))
-            .await?;
-        if self.plan.is_none()
-            && self.limit.is_empty()
-            && self.weight.is_empty()
-            && !self.suspend
-            && !self.resume
-        {
-            return Ok(tenant);
+        let first = if self.reset {
+            Method::DELETE
+        } else {
+            Method::GET
+        };
+        let tenant = admin.call(request(first)).await?;
+        match self.patch(&tenant)? {
+            patch if patch.is_empty() => Ok(tenant),
+            patch => Ok(admin.call(request(Method::PATCH).json(&patch)).await?),
         }
-        Ok(admin
-            .call(request(Method::PUT).json(&self.changed(&tenant)?))
-            .await?)
     }
 
-    /// Keeps the settings that no flag names.
-    fn changed(&self, tenant: &Fields) -> anyhow::Result<Map<String, Value>> {
-        let mut settings: Map<String, Value> = tenant.get("settings");
-        let mut amounts: Map<String, Value> = tenant.get::<Fields>("settings").get("limits");
+    /// It names only what the flags do, so that another operator's change to the rest holds too.
+    fn patch(&self, tenant: &Fields) -> anyhow::Result<Map<String, Value>> {
         let limits: BTreeMap<String, Fields> = tenant.get("limits");
+        let mut amounts = Map::new();
         let of_limits = self.limit.iter().map(|named| (named, None));
         for ((name, amount), field) in
             of_limits.chain(self.weight.iter().map(|named| (named, Some("weight"))))
         {
-            let earlier = amounts.remove(name);
+            let change = amounts.entry(name).or_insert(Value::Null);
             if amount.eq_ignore_ascii_case("unlimited") {
-                amounts.insert(name.clone(), json!("unlimited"));
+                *change = json!("unlimited");
             } else if !amount.is_empty() {
                 let known = || Vec::from_iter(limits.keys().cloned()).join(", ");
                 let unit = limits.get(name).and_then(|limit| limit.text("unit"));
                 let unit = unit.with_context(|| {
                     format!("the policy has no limit {name:?}; it has: {}", known())
                 })?;
-                let mut fields = earlier.filter(Value::is_object).unwrap_or_default();
-                fields[field.unwrap_or(&unit)] = amount
+                *change = Some(change.take())
+                    .filter(Value::is_object)
+                    .unwrap_or_default();
+                change[field.unwrap_or(&unit)] = amount
                     .parse::<u64>()
                     .map_or(json!(amount), |count| json!(count));
-                amounts.insert(name.clone(), fields);
             }
         }
-        let mut set = |name: &str, value: Option<Value>| match value {
-            Some(value) => settings.insert(name.to_owned(), value),
-            None => settings.remove(name),
-        };
-        set("limits", (!amounts.is_empty()).then_some(amounts.into()));
-        if let Some(plan) = &self.plan {
-            set("plan", (!plan.is_empty()).then(|| json!(plan)));
-        }
-        if self.suspend || self.resume {
-            set("suspended", self.suspend.then_some(json!(true)));
-        }
-        Ok(settings)
+        let changes = [
+            ("limits", (!amounts.is_empty()).then_some(amounts.into())),
+            (
+                "plan",
+                (self.plan.as_ref()).map(|plan| json!(Some(plan).filter(|plan| !plan.is_empty()))),
+            ),
+            (
+                "suspended",
+                (self.suspend || self.resume).then(|| json!(self.suspend.then_some(true))),
+            ),
+        ];
+        Ok(changes
+            .into_iter()
+            .filter_map(|(name, change)| Some((name.to_owned(), change?)))
+            .collect())
     }
 }
 

@@ -12,7 +12,8 @@ static TARGET: LazyLock<fn(&[u8])> =
         Ok("json") => oracles::json,
         Ok("answer") => oracles::answer,
         Ok("request") => oracles::request,
-        _ => panic!("set FUZZ_TARGET to json, answer or request"),
+        Ok("facts") => oracles::facts,
+        _ => panic!("set FUZZ_TARGET to json, answer, request or facts"),
     });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));

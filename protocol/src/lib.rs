@@ -57,9 +57,10 @@ pub const LONGEST_TENANT: usize = 256;
 /// Stands for every tenant in a purge, and so cannot name one.
 pub const EVERY_TENANT: &str = "*";
 
+/// A URL cannot hold one or two dots as a segment, so the admin API could not name such a tenant.
 pub fn is_tenant_name(name: &str) -> bool {
     (1..=LONGEST_TENANT).contains(&name.len())
-        && name != EVERY_TENANT
+        && ![EVERY_TENANT, ".", ".."].contains(&name)
         && !name.chars().any(char::is_control)
 }
 

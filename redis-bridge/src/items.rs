@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, try_join_all};
-use ragweir_bridge_core::{BridgeState, Fetch, OptionalPart, Store, Unavailable, store_answer};
+use ragweir_bridge_core::{
+    BridgeState, Fetch, OptionalPart, Store, Unavailable, spare_from_namespace_purges, store_answer,
+};
 use ragweir_protocol::{
     self as protocol, Answer, Command, CommandResult, Digest, FULL_BATCH, FetchItems,
     ITEMS_IN_A_PAGE, Item, ItemPage, LARGEST_ITEM, StoreItems, StoreStatus,
@@ -56,7 +58,11 @@ impl<S: Store> Items<S> {
                     let entry = state.codec.unpack(key, &packed);
                     entry.inspect_err(|why| state.metrics.unreadable(*why)).ok()
                 });
-                let found = entry.and_then(|entry| state.servable(key, entry, &read, fetch.ttl_ms));
+                let found = entry.and_then(|mut entry| {
+                    // An earlier release stored it with that tag.
+                    spare_from_namespace_purges(&mut entry.tags);
+                    state.servable(key, entry, &read, fetch.ttl_ms)
+                });
                 let fresh = found.filter(|found| found.age_ms < found.lifetimes.fresh_ms);
                 page.items
                     .push(fresh.map_or_else(Item::default, |mut found| {
@@ -64,8 +70,14 @@ impl<S: Store> Items<S> {
                             std::mem::take(&mut found.answer.body),
                             found.answer.llm_tokens,
                         );
+                        let model = found
+                            .answer
+                            .consumption
+                            .as_ref()
+                            .map(|used| used.model.clone());
                         page.head.get_or_insert(found.answer);
                         Item {
+                            model: model.unwrap_or_default(),
                             vector,
                             llm_tokens,
                             age_ms: found.age_ms,

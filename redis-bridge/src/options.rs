@@ -28,6 +28,10 @@ pub struct Options {
     )]
     pub control_redis: Option<String>,
 
+    /// What filters must present, in place of what RAGWEIR_BRIDGE_SECRET holds.
+    #[arg(skip)]
+    pub secret: Option<String>,
+
     #[command(flatten)]
     pub(crate) accounts: AccountsOptions,
     #[command(flatten)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ragweir_bridge_core::metrics::Metrics;
 use ragweir_bridge_core::{Bridge, BridgeState, Ports, RedisStore};
+use ragweir_protocol::SECRET_VARIABLE;
 
 use crate::accounts::Accounts;
 use crate::erasure::Erasure;
@@ -32,7 +33,9 @@ impl Server {
     ) -> anyhow::Result<Self> {
         let keyring = Keyring::from_variable()?;
         keyring.log_ids();
-        let ports = Ports::bind(listen, admin).await?;
+        let secret = (options.secret.clone())
+            .unwrap_or_else(|| std::env::var(SECRET_VARIABLE).unwrap_or_default());
+        let ports = Ports::bind(listen, &secret, admin).await?;
         let metrics = Metrics::default();
         let redis = options.redis.as_deref().unwrap_or(DEFAULT_REDIS);
         let store = RedisStore::with_metrics(redis, options.control_redis.as_deref(), &metrics)?;
@@ -41,7 +44,7 @@ impl Server {
             .with(Arc::new(Accounts::new(&options.accounts, state.clone())))
             .with(Arc::new(Queues::new(state.clone())))
             .with(Arc::new(Items(state.clone())))
-            .with(Arc::new(Relay::new(state.clone())))
+            .with(Arc::new(Relay::new(state.clone(), &secret)))
             .with(Arc::new(SimilarQuestions::new(
                 &options.similar,
                 state.clone(),

@@ -44,6 +44,12 @@ def listen_anywhere(config: Config) -> str:
     return readdress(config["static_resources"]["listeners"][0], free_address())
 
 
+def drop_admin_listener(config: Config) -> None:
+    """A printed config has it on a fixed port, which several Envoys would share."""
+    for resources in config.get("static_resources", {}).values():
+        resources[:] = [one for one in resources if not one.get("name", "").startswith("ragweir_admin")]
+
+
 def options(workers: int) -> list[str]:
     """As `ragweir up` spells them."""
     logging = ["--log-level", "warn", "--component-log-level", "wasm:info,misc:error"]
@@ -52,11 +58,12 @@ def options(workers: int) -> list[str]:
 
 
 class Envoy(Part):
-    """Gives `config` a free port for its admin interface."""
+    """Gives `config` a free port for the whole of its admin interface."""
 
     def __init__(
         self, launcher: Launcher, config: Config, *flags: object, env: Mapping[str, str] | None = None
     ) -> None:
+        drop_admin_listener(config)
         self.admin = readdress(config.setdefault("admin", {}), free_address())
         file = launcher.write("envoy.json", json.dumps(config))
         self.process = launcher.run("envoy", "--config-path", file, *(flags or options(workers=1)), env=env)

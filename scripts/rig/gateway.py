@@ -43,7 +43,7 @@ class Bridge(Part):
 
 
 class Up(Part):
-    """`ragweir up`. Its addresses are known once it serves."""
+    """`ragweir up`. Its addresses are known once it serves. Unless told where, it keeps no books."""
 
     listen: str
     admin: str
@@ -57,7 +57,10 @@ class Up(Part):
         *flags: object,
         env: Mapping[str, str] | None = None,
         dist: Path = DIST,
+        keeps_books: bool = False,
     ) -> None:
+        if not (keeps_books or any(str(flag).startswith(("--redis", "--data-dir")) for flag in flags)):
+            flags = (*flags, "--in-memory")
         command = (dist / "ragweir", "up", "--policy", policy, "--backend", backend)
         # SIGTERM would wait for requests, and drain an Envoy that is only borrowed.
         self.process = launcher.run(*command, *flags, env=env, stop_with=signal.SIGINT)

@@ -1,3 +1,4 @@
+use crate::api_call::Makes;
 use crate::policy::Purpose;
 
 /// What the request leads one to expect of its answer.
@@ -7,4 +8,5 @@ pub struct Expected {
     pub stream: bool,
     /// The backend runs its model before it retrieves, so an answer that found nothing has a cost.
     pub prepares: bool,
+    pub makes: Makes,
 }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::captures::Captures;
 use super::facts::Facts;
+use super::made::MadeIds;
 use super::split::Breakdown;
 use super::usage::Usage;
 use crate::json::{Counted, Scanner};
@@ -22,6 +23,7 @@ pub struct Findings {
     event: Event,
     pub signs: Signs,
     pub facts: Facts,
+    pub made: MadeIds,
     pub usage: Usage,
     pub breakdown: Breakdown,
     /// How many events were JSON.
@@ -37,6 +39,8 @@ pub struct Findings {
 pub struct Signs {
     pub failed: bool,
     pub unusable: bool,
+    pub acted: bool,
+    pub echoed: bool,
     /// Something that had to be JSON was not.
     pub malformed: bool,
     /// Something stood where the route's `output` points.
@@ -90,7 +94,7 @@ impl Ended<'_> {
 }
 
 impl Findings {
-    pub fn new(route: Rc<Route>, facts: Facts) -> Self {
+    pub fn new(route: Rc<Route>, facts: Facts, made: MadeIds) -> Self {
         let (paths, sought) = (route.reading.paths.clone(), route.reading.sought.clone());
         Self {
             scanner: Scanner::new(paths, sought, Counted::Output),
@@ -98,6 +102,7 @@ impl Findings {
             event: Event::default(),
             signs: Signs::default(),
             facts,
+            made,
             usage: Usage::default(),
             breakdown: Breakdown::default(),
             documents: 0,
@@ -146,6 +151,7 @@ impl Findings {
         let (is_json, is_last) = (captured.is_some(), data == LAST_EVENT);
         let captures = Captures(captured.unwrap_or_default());
         self.facts.read(reading, captures);
+        self.made.read(&reading.made, captures);
         let ended = Ended {
             name,
             data,
@@ -176,7 +182,19 @@ impl Findings {
         signs.unusable |= ended.meets_any(&reading.unusable_when);
         signs.pending |= ended.meets_any(&reading.pending_when);
         signs.underreports |= ended.meets_any(&reading.underreports_when);
-        signs.done |= ended.meets_any(&reading.done_when);
+        signs.acted |= ended.meets_any(&reading.acted_when);
+        signs.echoed |= ended.meets_any(&reading.echoes);
+        let ends_stream = ended.meets_any(&reading.done_when);
+        let is_object = is_json && event.looks_like_json();
+        let may_be_text =
+            |names: &Vec<String>| names.iter().any(|allowed| allowed.as_bytes() == name);
+        // Clients read nothing after the end.
+        signs.malformed |= !(is_object
+            || is_last
+            || ends_stream
+            || signs.done
+            || reading.text_events.as_ref().is_none_or(may_be_text));
+        signs.done |= ends_stream;
         signs.unfinished = ended.meets_any(&reading.unfinished_when);
         signs.closed |= is_last;
         signs.malformed |= !is_json && event.looks_like_json();

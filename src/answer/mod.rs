@@ -1,6 +1,7 @@
 //! Watches a response pass, and answers three questions apart: whether the backend failed, whether
 //! the answer may be stored, and what it cost.
 
+mod broken_json;
 mod captures;
 mod cookies;
 mod cost;
@@ -8,8 +9,8 @@ mod expected;
 mod facts;
 mod findings;
 mod framing;
-mod gzip;
 mod head;
+mod made;
 mod obstacle;
 mod split;
 mod usage;
@@ -17,7 +18,7 @@ mod usage;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ragweir_protocol::{Answer, Consumption, Document, Header};
+use ragweir_protocol::{Answer, Consumption, Document, Header, Life};
 
 pub use self::cost::Cost;
 use self::cost::Evidence;
@@ -25,15 +26,18 @@ pub use self::expected::Expected;
 use self::facts::Facts;
 use self::findings::Findings;
 use self::framing::Framing;
-use self::gzip::Inflater;
 use self::head::Storable;
+use self::made::MadeIds;
 pub use self::obstacle::Obstacle;
 use crate::budget::{Budget, Loan};
 use crate::forecast::Forecast;
+use crate::gzip::{self, Inflater};
 use crate::headers::Headers;
-use crate::items::Vectors;
+use crate::items::{Vectors, has_blank_vector};
 use crate::outcome::Unstored;
 use crate::policy::Route;
+
+const MOST_INFLATED: usize = 32 << 20;
 
 /// How a backend failed. After two failures in a row its waiters are spared a retry, so an answer that
 /// only cannot be stored must never count as one.
@@ -126,14 +130,10 @@ impl Watcher {
             .unwrap_or(502);
         let media_type = headers.media_type();
         let framing = Framing::new(&media_type, expected.stream);
-        let mut codings = headers.codings();
-        let coding = match (
-            codings.next().map(<[u8]>::to_ascii_lowercase).as_deref(),
-            codings.next(),
-        ) {
-            (None, _) => Coding::Identity,
-            (Some(b"gzip" | b"x-gzip"), None) => Coding::Gzip(Box::new(Inflater::new())),
-            _ => Coding::Unreadable,
+        let coding = match headers.codings().next() {
+            None => Coding::Identity,
+            Some(_) if headers.is_gzip() => Coding::Gzip(Box::new(Inflater::new(MOST_INFLATED))),
+            Some(_) => Coding::Unreadable,
         };
         let keep = || -> Result<_, Obstacle> {
             head::check_status(status)?;
@@ -161,7 +161,11 @@ impl Watcher {
         Self {
             buffered: keep(),
             may_be_opaque: !media_type.ends_with(b"json") && headers.has("content-length"),
-            findings: Findings::new(route.clone(), Facts::of_head(&route.reading, headers)),
+            findings: Findings::new(
+                route.clone(),
+                Facts::of_head(&route.reading, headers),
+                MadeIds::new(expected.makes),
+            ),
             route: route.clone(),
             expected,
             status,
@@ -212,6 +216,15 @@ impl Watcher {
 
     pub fn status(&self) -> u16 {
         self.status
+    }
+
+    pub(crate) fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+
+    /// The ids of the objects that the call has made, as far as they are new.
+    pub(crate) fn take_made(&mut self) -> Vec<(Box<str>, Life)> {
+        self.findings.made.take_new()
     }
 
     pub fn is_gzip(&self) -> bool {
@@ -285,6 +298,9 @@ impl Watcher {
         if self.findings.signs.failed {
             self.spoil(Unstored::ErrorInside);
         }
+        if self.findings.signs.acted {
+            self.spoil(Unstored::Effects);
+        }
     }
 
     pub fn end(&mut self, mut finish: Finish) {
@@ -325,6 +341,7 @@ impl Watcher {
         };
         let obstacle = match (finish, buffered.head.check_framing(&self.route, is_stream)) {
             _ if signs.failed => Unstored::ErrorInside.into(),
+            _ if signs.acted => Unstored::Effects.into(),
             (Finish::ClientLeft, _) => Unstored::ClientLeft.into(),
             (Finish::Cut, _) => Unstored::CutShort.into(),
             (_, Err(obstacle)) => obstacle,
@@ -335,6 +352,16 @@ impl Watcher {
             _ if signs.unfinished || (is_cut_stream && recognised) => Unstored::CutShort.into(),
             _ if signs.malformed || !(is_stream || is_json || opaque) => Unstored::NotJson.into(),
             _ if !recognised => Unstored::NoOutput.into(),
+            _ if signs.echoed => Unstored::Echo.into(),
+            _ if reading.has_generated_json && broken_json::is_in(&buffered.body) => {
+                Unstored::BrokenJson.into()
+            }
+            _ if reading
+                .vectors
+                .is_some_and(|shape| has_blank_vector(shape, &buffered.body)) =>
+            {
+                Unstored::BlankVector.into()
+            }
             _ => return,
         };
         self.buffered = Err(obstacle);
@@ -374,18 +401,16 @@ impl Watcher {
         let (head, signs) = (&self.buffered.as_ref().ok()?.head, &self.findings.signs);
         let is_stream =
             self.framing.is_stream(&self.findings) && head.check_framing(&self.route, true).is_ok();
-        (is_stream && !signs.unusable && !signs.malformed).then_some(&head.headers)
+        (is_stream && !signs.unusable && !signs.malformed && !signs.echoed).then_some(&head.headers)
     }
 
     /// Whether it has shown something that is for its own client alone.
     pub(crate) fn is_personal(&self, sessions: &[String]) -> bool {
-        self.findings.signs.failed
-            || self
-                .findings
-                .facts
-                .sessions
-                .iter()
-                .any(|id| !sessions.contains(id))
+        let Findings { signs, facts, .. } = &self.findings;
+        signs.failed
+            || signs.acted
+            || signs.echoed
+            || facts.sessions.iter().any(|id| !sessions.contains(id))
     }
 
     /// Whether the backend has failed, as soon as that is known.

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use ragweir_protocol::TokenSplit;
 
 use super::captures::Captures;
+use crate::forecast::model_name;
 use crate::json::Testable;
 use crate::policy::Details;
-use crate::request::model_name;
 
 /// The largest of each count so far, since streams give running totals.
 #[derive(Default)]

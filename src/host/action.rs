@@ -27,13 +27,31 @@ pub enum HeadersAction {
     Edited {
         /// Each replaces any of its name.
         set: Headers,
-        remove: Vec<&'static str>,
+        /// Before those are set.
+        remove: Vec<String>,
     },
     Replaced(Reply),
     /// In place of all of them, `:status` too.
     Rewritten(Headers),
     /// Nothing of the response is passed on, and a reply follows its last chunk.
     Held,
+}
+
+impl HeadersAction {
+    /// Also takes these out of the backend's own headers, if those are passed on.
+    pub(super) fn without(self, names: Vec<String>) -> Self {
+        match self {
+            Self::Untouched => Self::Edited {
+                set: Headers::default(),
+                remove: names,
+            },
+            Self::Edited { set, remove } => Self::Edited {
+                set,
+                remove: [remove, names].concat(),
+            },
+            replaced => replaced,
+        }
+    }
 }
 
 /// For a chunk of a response. None is ever held back and passed on later.

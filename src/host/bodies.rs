@@ -32,7 +32,10 @@ impl Bodies {
         clock: impl Fn() -> Time,
     ) {
         let size = upload.received();
-        let Some((route, headers)) = upload.head().filter(|_| size > LARGE_BODY) else {
+        let Some((route, headers)) = upload
+            .head()
+            .filter(|_| size > LARGE_BODY || upload.will_inflate())
+        else {
             return upload.read(incoming, to);
         };
         let tenant = || upload::tenant_by_headers(route, headers, incoming);

@@ -236,11 +236,7 @@ impl Enforced {
         match decision {
             Decision::Reply(_) => self.let_go(id),
             Decision::ForwardEdited(_) => stream.phase = Phase::Edited,
-            Decision::Relay(_, ref reply) => {
-                let status = Headers::from_iter([(":status", reply.status.to_string())]);
-                stream.phase =
-                    Phase::Relayed(Some(status.iter().chain(reply.headers.iter()).collect()));
-            }
+            Decision::Relay(_, ref reply) => stream.phase = Phase::Relayed(Some(reply.head())),
             Decision::Forward | Decision::Joined(_) => {}
         }
         Some(decision)
@@ -384,7 +380,10 @@ impl Enforced {
             remove.extend(OF_COMPRESSED_BYTES);
         }
         worker.response_began(now, id, watcher, true);
-        HeadersAction::Edited { set, remove }
+        HeadersAction::Edited {
+            set,
+            remove: remove.into_iter().map(str::to_owned).collect(),
+        }
     }
 
     /// The reply that the worker has put in place of the response, if it has.
@@ -449,7 +448,7 @@ pub struct Opening {
 
 impl Opening {
     pub fn new(route: &Route, headers: &Headers, ended: bool) -> Self {
-        let reads_response = route.is_inspected();
+        let reads_response = route.reads_answers();
         Self {
             ended,
             reads_response,

@@ -1,21 +1,24 @@
-//! Envoy's callbacks. Here a stream becomes either enforced or a shadow.
+//! Envoy's callbacks. Here a stream becomes enforced, a shadow, or both if a shadow route has a guard.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::action::{ChunkAction, Effect, HeadersAction, RequestAction, StreamId};
 use super::enforced::{Enforced, Opening};
-use super::shadow::Shadows;
+use super::shadow::{Shadows, shadow_id};
 use super::taps::Taps;
 use super::upload::{self, Recipient, Upload};
 use crate::answer::Finish;
-use crate::collections::Seed;
+use crate::collections::{Map, Seed};
+use crate::denial::Denial;
 use crate::headers::Headers;
-use crate::policy::{Mode, Policy};
-use crate::request::{self, Asked, Incoming, Routed};
+use crate::policy::{Account, Mode, OtherRequests, Policy, Route};
+use crate::reply::Reply;
+use crate::request::{self, Asked, Incoming, Routed, Routing};
 use crate::time::Time;
-use crate::worker::{CallId, CalloutId, HashSecret, LogFields, TICK, Worker};
+use crate::worker::{CallId, CalloutId, Decision, HashSecret, LogFields, TICK, Worker};
 
 const LATE_BODY_CHECKS: Duration = Duration::from_secs(1);
 
@@ -23,16 +26,27 @@ pub struct Filter {
     pub worker: Worker,
     enforced: Enforced,
     shadows: Shadows,
+    /// Streams whose response, if it comes, is to a call with the gateway's key.
+    keyed: Map<StreamId, Rc<Account>>,
     taps: Taps,
     effects: Vec<Effect>,
     /// A tick old at most, which spares a request a look at the clock.
-    last_drain: Time,
+    latest: Time,
     last_tick: Time,
     /// What Envoy was last told.
     tick_period: Duration,
     next_late_body_check: Time,
     warned_of_late_bodies: bool,
     last_was_routed: bool,
+}
+
+/// A request whose headers have come.
+#[derive(Clone, Copy)]
+struct Opened {
+    id: StreamId,
+    ended: bool,
+    /// Backends differ on which route it is for.
+    is_ambiguous: bool,
 }
 
 impl Filter {
@@ -46,10 +60,11 @@ impl Filter {
         Self {
             enforced: Enforced::new(&policy, seed),
             shadows: Shadows::new(seed),
+            keyed: seed.map(),
             taps: Taps::default(),
             worker: Worker::new(policy, random_seed, hash_secret, bridge_secret),
             effects: Vec::new(),
-            last_drain: Time::default(),
+            latest: Time::default(),
             last_tick: Time::default(),
             tick_period: TICK,
             next_late_body_check: Time::default(),
@@ -62,6 +77,9 @@ impl Filter {
     fn pass_on_decisions(&mut self, now: Time) {
         while let Some((id, decision)) = self.worker.next_decision() {
             if self.enforced.follows(id) {
+                if matches!(decision, Decision::Reply(_) | Decision::Relay(..)) {
+                    self.keyed.remove(&id);
+                }
                 self.enforced.decide(id, decision);
             } else {
                 self.shadows.decide(now, id, &decision, &mut self.worker);
@@ -71,65 +89,130 @@ impl Filter {
 
     /// Whether the filter has anything more to do with the stream.
     pub fn follows(&self, id: StreamId) -> bool {
-        self.enforced.follows(id) || self.shadows.follows(id)
+        self.enforced.follows(id)
+            || self.shadows.follows(shadow_id(id))
+            || self.keyed.contains_key(&id)
     }
 
     /// Also says whether to ask the backend for an answer that is not compressed.
     pub fn request_headers(
         &mut self,
-        clock: impl FnOnce() -> Time,
+        clock: impl Fn() -> Time,
         id: StreamId,
         incoming: &impl Incoming,
         ended: bool,
     ) -> (RequestAction, bool) {
         let policy = self.worker.policy();
-        let routed = request::route(policy, incoming, self.last_was_routed);
-        self.last_was_routed = routed.is_some();
-        let Some(Routed {
-            route,
-            headers,
-            is_ambiguous,
-        }) = routed
-        else {
+        let routing = request::route(policy, incoming, self.last_was_routed);
+        self.last_was_routed = matches!(routing, Routing::Routed(_));
+        let reply = match routing {
+            Routing::Routed(routed) => {
+                let Routed {
+                    route,
+                    headers,
+                    is_ambiguous,
+                } = routed;
+                let route = route.clone();
+                let request = Opened {
+                    id,
+                    ended,
+                    is_ambiguous,
+                };
+                return self.open(clock, request, route, headers, incoming);
+            }
+            Routing::ReadinessCheck => Reply::readiness(self.worker.is_ready(clock())),
+            // Nothing authenticates or limits a preflight.
+            Routing::Preflight
+                if !ended && incoming.header("content-length").as_deref() != Some(b"0") =>
+            {
+                Reply::denied(&Denial::PreflightWithBody)
+            }
+            Routing::Preflight => return (RequestAction::Continue, false),
+            Routing::Unrouted if policy.other_requests == OtherRequests::Refuse => {
+                Reply::denied(&Denial::NoRoute)
+            }
+            Routing::Unrouted => {
+                self.keyed
+                    .extend(policy.other_account.clone().map(|account| (id, account)));
+                return (RequestAction::Continue, false);
+            }
+        };
+        (RequestAction::Reply(reply), false)
+    }
+
+    fn open(
+        &mut self,
+        clock: impl Fn() -> Time,
+        request: Opened,
+        route: Rc<Route>,
+        headers: Headers,
+        incoming: &impl Incoming,
+    ) -> (RequestAction, bool) {
+        let id = request.id;
+        if route.is_exempt() && upload::tenant_by_headers(&route, &headers, incoming).is_empty() {
             return (RequestAction::Continue, false);
+        }
+        let enforced = match route.mode {
+            Mode::Enforce => Some(route),
+            Mode::Shadow => {
+                let shadow = Opened {
+                    id: shadow_id(id),
+                    ..request
+                };
+                let upload = self.take_in(&clock, shadow, route.clone(), headers.clone(), incoming);
+                self.shadows.open(shadow.id, upload, route.is_inspected());
+                self.keyed
+                    .extend(route.account.clone().map(|account| (id, account)));
+                route.guard.clone()
+            }
         };
-        let body = upload::body_by_headers(route, &headers, ended);
-        let (route, mode, is_inspected) = (route.clone(), route.mode, route.is_inspected());
-        let opening = Opening::new(&route, &headers, ended);
-        let ask_for_identity = is_inspected && headers.has("accept-encoding");
-        let now = if body.is_some() {
-            clock()
-        } else {
-            self.last_drain
-        };
-        let upload = match body {
+        let mut ask_for_identity = false;
+        if let Some(route) = enforced {
+            self.keyed
+                .extend(route.account.clone().map(|account| (id, account)));
+            ask_for_identity = route.reads_answers() && headers.has("accept-encoding");
+            let opening = Opening::new(&route, &headers, request.ended);
+            let upload = self.take_in(&clock, request, route, headers, incoming);
+            self.enforced.open(self.latest, id, upload, opening);
+        }
+        self.pass_on_decisions(self.latest);
+        (self.enforced.headers_action(id), ask_for_identity)
+    }
+
+    /// Hands the request to the worker, unless that has to wait for its body.
+    fn take_in(
+        &mut self,
+        clock: impl Fn() -> Time,
+        Opened {
+            id,
+            ended,
+            is_ambiguous,
+        }: Opened,
+        route: Rc<Route>,
+        headers: Headers,
+        incoming: &impl Incoming,
+    ) -> Upload {
+        match upload::body_by_headers(&route, &headers, incoming, ended) {
             _ if is_ambiguous => {
                 self.worker.refuse_path(id, &route);
                 Upload::PASSING
             }
             Some(body) => {
+                self.latest = clock();
                 let to = Recipient {
                     worker: &mut self.worker,
                     id,
-                    now,
+                    now: self.latest,
                 };
                 Upload::not_awaited(&Asked::new(&route, &headers, body, incoming), to)
             }
             None => {
                 let tenant = || upload::tenant_by_headers(&route, &headers, incoming);
-                let room = (mode == Mode::Shadow).then(|| self.shadows.copies.open(&tenant()));
+                let room =
+                    (route.mode == Mode::Shadow).then(|| self.shadows.copies.open(&tenant()));
                 Upload::awaited(route, headers, room)
             }
-        };
-        match mode {
-            Mode::Enforce => self.enforced.open(now, id, upload, opening),
-            Mode::Shadow => self.shadows.open(id, upload, is_inspected),
         }
-        self.pass_on_decisions(now);
-        (
-            self.enforced.headers_action(id),
-            ask_for_identity && mode == Mode::Enforce,
-        )
     }
 
     /// `size` is how much of the body Envoy has at hand. `None` stands for the trailers.
@@ -144,15 +227,22 @@ impl Filter {
         let now = clock();
         let to = Recipient {
             worker: &mut self.worker,
+            id: shadow_id(id),
+            now,
+        };
+        self.shadows.request_body(incoming, size, ended, to);
+        let to = Recipient {
+            worker: &mut self.worker,
             id,
             now,
         };
-        match self.shadows.follows(id) {
-            true => self.shadows.request_body(incoming, size, ended, to),
-            false => self.enforced.request_body(incoming, size, ended, to, clock),
-        }
+        self.enforced.request_body(incoming, size, ended, to, clock);
         self.pass_on_decisions(now);
-        self.enforced.body_action(id)
+        let action = self.enforced.body_action(id);
+        if matches!(action, RequestAction::Continue) {
+            self.shadows.body_passed(shadow_id(id));
+        }
+        action
     }
 
     /// After a tick: a stream whose large body may now be read, with [`Self::take_turn`] in its context.
@@ -180,7 +270,7 @@ impl Filter {
         let to = Recipient {
             worker: &mut self.worker,
             id,
-            now: self.last_drain,
+            now: self.latest,
         };
         if self.enforced.body_overdue(incoming, to)
             && !std::mem::replace(&mut self.warned_of_late_bodies, true)
@@ -191,7 +281,7 @@ impl Filter {
                     .to_owned(),
             ));
         }
-        self.pass_on_decisions(self.last_drain);
+        self.pass_on_decisions(self.latest);
     }
 
     pub fn response_headers(
@@ -201,23 +291,37 @@ impl Filter {
         headers: &Headers,
         ended: bool,
     ) -> HeadersAction {
-        let mut action = HeadersAction::Untouched;
-        match self.shadows.follows(id) {
-            true => (self.shadows).response_headers(now, id, headers, ended, &mut self.worker),
-            false => {
-                action = (self.enforced).response_headers(now, id, headers, ended, &mut self.worker)
+        let account = self.keyed.remove(&id);
+        match account.map(|account| self.worker.screen(now, &account, headers)) {
+            None => self.begin_response(now, id, headers, ended),
+            Some(Ok((kept, private))) => {
+                self.begin_response(now, id, &kept, ended).without(private)
             }
+            Some(Err(failure)) => match self.begin_response(now, id, &failure, true) {
+                stand_in @ HeadersAction::Replaced(_) => stand_in,
+                _ => HeadersAction::Replaced(Reply::key_refused()),
+            },
         }
+    }
+
+    fn begin_response(
+        &mut self,
+        now: Time,
+        id: StreamId,
+        headers: &Headers,
+        ended: bool,
+    ) -> HeadersAction {
+        (self.shadows).response_headers(now, shadow_id(id), headers, ended, &mut self.worker);
+        let action = (self.enforced).response_headers(now, id, headers, ended, &mut self.worker);
         self.pass_on_decisions(now);
-        self.enforced
-            .replacement(id)
-            .map_or(action, HeadersAction::Replaced)
+        (self.enforced.replacement(id)).map_or(action, HeadersAction::Replaced)
     }
 
     /// Whether [`Self::response_body`] wants the chunks' bytes.
     pub fn reads_response(&self, id: StreamId) -> bool {
-        (self.enforced.reads_response(id) || self.shadows.reads_response(id))
-            && self.worker.knows(id)
+        let shadow = shadow_id(id);
+        (self.enforced.reads_response(id) && self.worker.knows(id))
+            || (self.shadows.reads_response(shadow) && self.worker.knows(shadow))
     }
 
     /// Trailers are an empty last chunk.
@@ -228,13 +332,8 @@ impl Filter {
         chunk: &[u8],
         ended: bool,
     ) -> ChunkAction {
-        let mut action = ChunkAction::Untouched;
-        match self.shadows.follows(id) {
-            true => (self.shadows).response_body(now, id, chunk, ended, &mut self.worker),
-            false => {
-                action = (self.enforced).response_body(now, id, chunk, ended, &mut self.worker)
-            }
-        }
+        (self.shadows).response_body(now, shadow_id(id), chunk, ended, &mut self.worker);
+        let action = (self.enforced).response_body(now, id, chunk, ended, &mut self.worker);
         self.pass_on_decisions(now);
         match action {
             ChunkAction::Dropped => self
@@ -250,14 +349,23 @@ impl Filter {
         &mut self,
         now: Time,
         id: StreamId,
-        finish: impl FnOnce() -> Finish,
+        finish: impl Fn() -> Finish,
     ) -> Option<LogFields> {
-        match self.shadows.follows(id) {
-            true => self.shadows.close(now, id, finish, &mut self.worker),
-            false => self.enforced.close(now, id, finish, &mut self.worker),
-        }
+        let (is_enforced, is_shadow) = (
+            self.enforced.follows(id),
+            self.shadows.follows(shadow_id(id)),
+        );
+        self.keyed.remove(&id);
+        self.shadows
+            .close(now, shadow_id(id), &finish, &mut self.worker);
+        self.enforced.close(now, id, &finish, &mut self.worker);
         self.pass_on_decisions(now);
-        self.worker.take_log_fields(id)
+        let mut logged = |is_followed: bool, id| {
+            is_followed
+                .then(|| self.worker.take_log_fields(id))
+                .flatten()
+        };
+        logged(is_shadow, shadow_id(id)).or(logged(is_enforced, id))
     }
 
     // A stream that passes the tap.
@@ -332,7 +440,7 @@ impl Filter {
     }
 
     pub fn drain(&mut self, now: Time) -> Vec<Effect> {
-        self.last_drain = now;
+        self.latest = now;
         self.worker.deliver_responses(now);
         self.pass_on_decisions(now);
         let mut effects = Vec::from_iter(self.worker.take_callouts().into_iter().map(Effect::Call));

@@ -14,6 +14,12 @@ use crate::worker::{Decision, Departure, Worker};
 /// For the copies of request bodies.
 const COPY_BYTES: usize = 64 << 20;
 
+/// What the worker calls a stream's shadow. The stream's own id is for its route's guard, if that has one.
+/// Envoy counts its ids up, so no two open streams are this far apart.
+pub fn shadow_id(stream: StreamId) -> StreamId {
+    stream ^ 1 << 31
+}
+
 pub struct Shadows {
     streams: Map<StreamId, Shadow>,
     /// The responses of streams that ended before the worker had decided.
@@ -73,6 +79,12 @@ impl Shadows {
         if let Some(shadow) = self.streams.get_mut(&to.id) {
             shadow.upload.receive(incoming, size, ended);
             shadow.upload.read(incoming, to);
+        }
+    }
+
+    /// Envoy will not show again what it has shown of the body.
+    pub fn body_passed(&mut self, id: StreamId) {
+        if let Some(shadow) = self.streams.get_mut(&id) {
             shadow.upload.released();
         }
     }
@@ -120,7 +132,8 @@ impl Shadows {
     ) {
         match self.streams.get_mut(&id).map(|shadow| &mut shadow.phase) {
             Some(Phase::Deciding(Some(watcher))) => _ = watcher.feed(chunk, ended),
-            _ => _ = worker.response_body(now, id, chunk, ended),
+            Some(_) => _ = worker.response_body(now, id, chunk, ended),
+            None => {}
         }
     }
 

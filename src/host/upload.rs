@@ -3,17 +3,15 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::body::{BodyScanner, LARGEST_BODY, Need};
 use crate::budget::Loan;
-use crate::forecast::PromptMeter;
 use crate::headers::Headers;
+use crate::objects;
 use crate::outcome::Bypass;
 use crate::policy::{Api, Route};
 use crate::request::{self, Asked, Body, Incoming};
 use crate::time::Time;
 use crate::worker::{PassingPrompt, RequestId, Worker};
-
-/// So much of a large body is in the filter's memory at a time.
-const PIECE: usize = 64 << 10;
 
 /// Whom a request goes to, and when.
 pub struct Recipient<'a> {
@@ -35,7 +33,7 @@ enum Stage {
     /// As much of the body has come as the worker needs. It has yet to be looked at.
     Ready(Reading),
     /// The worker has it without its body, which is estimated as it passes.
-    Metering(Box<PromptMeter>, PassingPrompt),
+    Metering(Box<BodyScanner>, PassingPrompt),
     Passing,
 }
 
@@ -46,20 +44,43 @@ struct Reading {
     copy: Option<(Vec<u8>, Loan)>,
     /// The bytes that Envoy shows and `copy` lacks.
     uncopied: Range<usize>,
+    /// Within `max_body`.
     fits: bool,
+    /// Guards read all of it, however little the cache wants it. `None` until that matters.
+    is_guarded: Option<bool>,
 }
 
 /// What a request's headers say of its body. `None` if the worker should wait for that.
-pub fn body_by_headers(route: &Route, headers: &Headers, ended: bool) -> Option<Body<'static>> {
+pub fn body_by_headers(
+    route: &Rc<Route>,
+    headers: &Headers,
+    incoming: &impl Incoming,
+    ended: bool,
+) -> Option<Body<'static>> {
     if ended {
         return Some(Body::Whole(&[]));
     }
     let why = why_unread(route, headers, route.max_body)?;
+    let unseen = Asked::new(route, headers, Body::Unread(why), incoming);
+    if unseen.need() != Need::Nothing && !headers.has("upgrade") {
+        return match unreadable_even_for_guards(headers) {
+            // No body can change its refusal.
+            None if objects::check_call(&unseen).is_err() => Some(Body::Unread(why)),
+            why => why.map(Body::Unread),
+        };
+    }
     // Only the start of a large body shows whether to reserve for a picture or for a book.
     let is_estimated = why == Bypass::TooLarge && route.reserves_tokens();
     // Headers alone must not hold what other tenants need.
     let must_be_earnest = route.shares_capacity() && !is_duplex(route, headers);
     (!is_estimated && !must_be_earnest).then_some(Body::Unread(why))
+}
+
+fn unreadable_even_for_guards(headers: &Headers) -> Option<Bypass> {
+    match headers.codings().next() {
+        Some(_) if !headers.is_gzip() => Some(Bypass::Compressed),
+        _ => (headers.number("content-length")? > LARGEST_BODY as u64).then_some(Bypass::TooLarge),
+    }
 }
 
 fn why_unread(route: &Route, headers: &Headers, max_body: usize) -> Option<Bypass> {
@@ -104,6 +125,7 @@ impl Upload {
             copy: room.map(|loan| (Vec::new(), loan)),
             uncopied: 0..0,
             fits: true,
+            is_guarded: None,
         }))
     }
 
@@ -119,6 +141,11 @@ impl Upload {
     /// Whether it waits for [`Self::read`].
     pub fn is_ready(&self) -> bool {
         matches!(self.stage, Stage::Ready(_))
+    }
+
+    /// Then even a small body may take long to read.
+    pub fn will_inflate(&self) -> bool {
+        self.head().is_some_and(|(_, headers)| headers.is_gzip())
     }
 
     pub fn received(&self) -> usize {
@@ -149,13 +176,18 @@ impl Upload {
                 reading.take_in(incoming, new, self.received);
             }
             Stage::Metering(meter, tokens) => {
-                measure(meter, incoming, new);
+                incoming.pieces(new, &mut |piece| meter.feed(piece));
                 tokens.set(meter.tokens());
             }
             Stage::Passing => {}
         }
         self.stage = match std::mem::replace(&mut self.stage, Stage::Passing) {
-            Stage::Reading(reading) if ended || !reading.fits => Stage::Ready(reading),
+            Stage::Reading(mut reading) => {
+                match ended || !reading.wants_more(incoming, self.received) {
+                    true => Stage::Ready(reading),
+                    false => Stage::Reading(reading),
+                }
+            }
             stage => stage,
         };
     }
@@ -186,6 +218,25 @@ impl Upload {
 }
 
 impl Reading {
+    fn wants_more(&mut self, incoming: &impl Incoming, total: usize) -> bool {
+        self.fits || (self.is_guarded(incoming) && total <= LARGEST_BODY)
+    }
+
+    fn is_guarded(&mut self, incoming: &impl Incoming) -> bool {
+        let need = || {
+            Asked::new(
+                &self.route,
+                &self.headers,
+                Body::Unread(Bypass::LateBody),
+                incoming,
+            )
+            .need()
+        };
+        *self
+            .is_guarded
+            .get_or_insert_with(|| need() != Need::Nothing)
+    }
+
     fn take_in(&mut self, incoming: &impl Incoming, new: Range<usize>, total: usize) {
         let Some((bytes, loan)) = &mut self.copy else {
             self.uncopied = 0..total;
@@ -198,18 +249,24 @@ impl Reading {
         }
     }
 
-    fn finish(self, incoming: &impl Incoming, total: usize, to: Recipient<'_>) -> Stage {
+    fn finish(mut self, incoming: &impl Incoming, total: usize, to: Recipient<'_>) -> Stage {
+        let too_large = (!self.fits).then_some(Bypass::TooLarge);
+        let unparsed = why_unread(&self.route, &self.headers, usize::MAX).or(too_large);
+        let is_guarded = unparsed.is_some() && self.is_guarded(incoming);
         let asked = |body| Asked::new(&self.route, &self.headers, body, incoming);
         let copied = self.copy.as_ref().map_or(&[][..], |(bytes, _)| bytes);
-        let awaited_all_the_same = (self.route.shares_capacity())
-            .then(|| why_unread(&self.route, &self.headers, usize::MAX));
-        let too_large = (!self.fits).then_some(Bypass::TooLarge);
-        if let Some(why) = awaited_all_the_same.flatten().or(too_large) {
-            let catch_up = |meter: &mut PromptMeter| {
-                meter.feed(copied);
-                measure(meter, incoming, self.uncopied.clone());
+        if let Some(why) = unparsed {
+            let body = match total {
+                _ if !is_guarded => Body::Unread(why),
+                0 => Body::Whole(&[]),
+                ..=LARGEST_BODY => Body::Held(total, why),
+                _ => Body::Unread(Bypass::TooLarge),
             };
-            return hand_over(&asked(Body::Unread(why)), catch_up, to);
+            let catch_up = |meter: &mut BodyScanner| {
+                meter.feed(copied);
+                incoming.pieces(self.uncopied.clone(), &mut |piece| meter.feed(piece));
+            };
+            return hand_over(&asked(body), catch_up, to);
         }
         let held = (copied.len() != total).then(|| incoming.body(0..total).unwrap_or_default());
         let body = match held.as_deref().unwrap_or(copied) {
@@ -223,24 +280,20 @@ impl Reading {
 
 fn hand_over(
     asked: &Asked<'_>,
-    catch_up: impl FnOnce(&mut PromptMeter),
+    catch_up: impl FnOnce(&mut BodyScanner),
     to: Recipient<'_>,
 ) -> Stage {
-    if matches!(asked.body, Body::Whole(_)) || !asked.route.counts_tokens() {
+    if !matches!(asked.body, Body::Unread(_))
+        || !asked.route.counts_tokens()
+        || asked.need() == Need::Always
+    {
         to.worker.request(to.now, to.id, asked, None);
         return Stage::Passing;
     }
-    let mut meter = Box::new(PromptMeter::new(asked.headers));
+    let mut meter = Box::new(BodyScanner::new(asked.route, asked.headers, false));
     catch_up(&mut meter);
     let tokens = PassingPrompt::new(meter.tokens().into());
     to.worker
         .request(to.now, to.id, asked, Some(tokens.clone()));
     Stage::Metering(meter, tokens)
-}
-
-fn measure(meter: &mut PromptMeter, incoming: &impl Incoming, part: Range<usize>) {
-    for start in part.clone().step_by(PIECE) {
-        let piece = start..part.end.min(start + PIECE);
-        meter.feed(&incoming.body(piece).unwrap_or_default());
-    }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use ragweir_protocol::{Digest, Hasher};
 use serde_json::value::RawValue;
 
-use crate::json::{Node, Seen, canonical};
+use crate::json::{Node, Seen, Testable, canonical};
 use crate::outcome::Bypass;
 use crate::policy::ItemShape;
 use crate::request::{Asked, Body};
@@ -20,6 +20,8 @@ const KEY_FORMAT: &str = "item 1";
 
 pub struct Inputs {
     pub shape: ItemShape,
+    /// The key of the request without its inputs. All vectors under it must be of one model.
+    pub rest: Digest,
     /// In the order in which each first appears.
     pub distinct: Vec<Input>,
     /// For each of the request's inputs, its place in `distinct`.
@@ -55,6 +57,13 @@ impl Inputs {
         if shape == ItemShape::Tei && TEI_OTHER_CALLS.iter().any(asks_otherwise) {
             return Err(Bypass::BadInput);
         }
+        // Jina's models then read all the inputs as one text.
+        let late_chunking = asked
+            .tree()
+            .and_then(|tree| tree.root().member("late_chunking"));
+        if late_chunking.is_some_and(|wanted| wanted.is_filled()) {
+            return Err(Bypass::WholeBatch);
+        }
         let (salted, mut seen, mut distinct) = (
             Hasher::new(KEY_FORMAT).field(rest),
             BTreeMap::new(),
@@ -85,6 +94,7 @@ impl Inputs {
         let places = nodes.into_iter().enumerate().map(place).collect();
         Ok(Self {
             shape,
+            rest: *rest,
             distinct,
             places,
             body: body.to_vec().into(),

@@ -3,7 +3,6 @@
 
 use bytes::Bytes;
 use memchr::{memchr2, memchr3};
-use ragweir_protocol::LARGEST_ITEM;
 use serde::Deserialize;
 
 use crate::budget::Loan;
@@ -134,6 +133,10 @@ impl Vectors {
         (self.count == 0 && self.open.is_none() && self.had_room()).then_some(&self.envelope)
     }
 
+    pub(super) fn lifted(&self) -> &[Bytes] {
+        self.lifted.as_ref().map_or(&[], |(lifted, _)| lifted)
+    }
+
     pub fn envelope(&self) -> &[u8] {
         &self.envelope
     }
@@ -180,21 +183,4 @@ struct Listed {
     #[serde(default)]
     index: usize,
     embedding: usize,
-}
-
-/// Whether it may be stored: base64, or a list of numbers with no `null` or `NaN` among them.
-pub fn is_plain(vector: &[u8]) -> bool {
-    let is_of_numbers = |byte: &u8| matches!(byte, b'+'..=b'9' | b'e' | b'E' | ..=b' ');
-    vector.len() <= LARGEST_ITEM
-        && match vector {
-            [b'"', _, .., b'"'] => true,
-            // With no early exit, the loop is vectorised.
-            [b'[', numbers @ .., b']'] => {
-                !numbers.trim_ascii().is_empty()
-                    && numbers
-                        .iter()
-                        .fold(true, |all, byte| all & is_of_numbers(byte))
-            }
-            _ => false,
-        }
 }

@@ -10,12 +10,14 @@ mod pointer;
 mod scanner;
 mod text;
 mod tree;
+mod visitor;
 
 pub use canonical::{Edit, canonical};
 pub use paths::Paths;
 pub use pointer::Pointer;
 pub use scanner::{Capture, Captured, Counted, Scanner};
 pub use tree::{Node, Tree};
+pub use visitor::Visitor;
 
 pub const DEEPEST: usize = 64;
 

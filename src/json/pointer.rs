@@ -55,6 +55,11 @@ impl Pointer {
         }
     }
 
+    /// Whether it may point at several values.
+    pub fn has_wildcard(&self) -> bool {
+        self.steps.contains(&Step::Every)
+    }
+
     /// Whether everything that `inner` points at lies within what this does.
     pub fn contains(&self, inner: &Self) -> bool {
         let covers = |(outer, inner): (&Step, &Step)| *outer == Step::Every || outer == inner;

@@ -7,7 +7,7 @@ use memchr::memmem;
 
 use super::paths::{Paths, Set, places};
 use super::text::{is_number, is_space, is_word, is_zero, plain_run, unescape};
-use super::{Seen, Testable};
+use super::{Seen, Testable, Visitor};
 use crate::tokens::Estimate;
 
 /// Answers may nest deeper than requests, since nothing here recurses.
@@ -135,7 +135,8 @@ enum Escape {
     Unicode { digits: u8, unit: u16 },
 }
 
-pub struct Scanner {
+pub struct Scanner<V = ()> {
+    pub visitor: V,
     paths: Rc<Paths>,
     search: Search,
     counted: Counted,
@@ -182,7 +183,19 @@ impl Search {
 impl Scanner {
     /// The strings that `paths` match are searched for each of `sought`.
     pub fn new(paths: Rc<Paths>, sought: Rc<[Rc<str>]>, counted: Counted) -> Self {
+        Self::with_visitor(paths, sought, counted, ())
+    }
+}
+
+impl<V: Visitor> Scanner<V> {
+    pub fn with_visitor(
+        paths: Rc<Paths>,
+        sought: Rc<[Rc<str>]>,
+        counted: Counted,
+        visitor: V,
+    ) -> Self {
         Self {
+            visitor,
             captured: Vec::from_iter(repeat_with(Captured::default).take(paths.count())),
             alive: paths.all(),
             paths,
@@ -289,7 +302,7 @@ impl Scanner {
         }
         match byte {
             b'"' => {
-                self.begin_token(false, self.alive != 0);
+                self.begin_token(false, self.alive != 0 || self.visitor.wants_text());
                 Some(State::String(Escape::None))
             }
             b'[' => self.open(false).then_some(State::ValueOrClose),
@@ -339,6 +352,7 @@ impl Scanner {
     }
 
     fn open(&mut self, object: bool) -> bool {
+        self.visitor.open(object);
         self.begin_token(false, false);
         self.capture(|_| Value::Simple(if object { Seen::Object } else { Seen::Array }));
         self.frames.push(Frame {
@@ -354,6 +368,7 @@ impl Scanner {
 
     fn close(&mut self, object: bool) -> Option<State> {
         let frame = self.frames.pop().filter(|frame| frame.object == object)?;
+        self.visitor.close();
         if frame.filled {
             self.fill_container();
             for place in places(frame.alive & self.paths.ending_within(self.frames.len())) {
@@ -434,6 +449,7 @@ impl Scanner {
             word if is_number(word) && !self.token_cut => None,
             _ => return None,
         };
+        self.visitor.word(&self.token);
         self.token_filled = simple.map_or(!is_zero(&self.token), |seen| seen == Seen::Bool(true));
         if simple.is_none() && self.counted == Counted::Everything {
             self.text.add_tokens(1);
@@ -446,11 +462,15 @@ impl Scanner {
         let next = match (escape, byte) {
             (Escape::None, b'"') if self.in_name => {
                 self.text.end_text();
+                self.visitor.member(&self.token);
                 self.enter_child();
                 return Some(State::Colon);
             }
             (Escape::None, b'"') => {
                 self.text.end_text();
+                if self.visitor.wants_text() {
+                    self.visitor.text(&self.token);
+                }
                 self.capture(Value::Text);
                 return Some(State::AfterValue);
             }

@@ -3,7 +3,7 @@
 use super::buffer::Buffer;
 use super::pointer::{Index, Pointer, Step};
 use super::text::is_zero;
-use super::{Seen, Testable};
+use super::{Seen, Testable, Visitor};
 
 pub struct Tree<'a> {
     pub(super) source: &'a str,
@@ -138,6 +138,26 @@ impl<'a> Node<'a> {
         let elements = self.children(Kind::Array).iter();
         let values = self.children(Kind::Object).iter().map(|name| name + 1);
         (elements.copied().chain(values)).map(move |index| self.other(index))
+    }
+
+    /// Members come in the order of their names.
+    pub fn visit(self, visitor: &mut impl Visitor) {
+        match self.kind() {
+            Kind::Plain | Kind::Decoded if visitor.wants_text() => visitor.text(self.bytes()),
+            Kind::Plain | Kind::Decoded => {}
+            Kind::Null | Kind::True | Kind::False | Kind::Number => visitor.word(self.bytes()),
+            kind @ (Kind::Array | Kind::Object) => {
+                visitor.open(kind == Kind::Object);
+                for &child in self.children(kind) {
+                    if kind == Kind::Object {
+                        visitor.member(self.tree.bytes(child));
+                    }
+                    self.other(child + u32::from(kind == Kind::Object))
+                        .visit(visitor);
+                }
+                visitor.close();
+            }
+        }
     }
 
     /// Another node of the same tree.

@@ -1,5 +1,7 @@
 //! The bytes that a key is the digest of. Stored answers are found by them, so they must not change.
 
+use std::ops::Range;
+
 use ragweir_protocol::{Digest, Hasher};
 
 use super::normalize::normalized;
@@ -7,7 +9,7 @@ use super::question;
 use crate::block::WIDTH;
 use crate::json::{Edit, canonical};
 use crate::outcome::Bypass;
-use crate::policy::{Cache, Question};
+use crate::policy::{Cache, Question, Source};
 use crate::request::{Asked, Value};
 
 const FORMAT: &str = "key 1";
@@ -37,7 +39,11 @@ pub enum Asking {
 }
 
 /// One field for each of [`PARTS`], after its length as a `u64`.
-pub struct Material(Vec<u8>);
+pub struct Material {
+    bytes: Vec<u8>,
+    /// Where the request's credentials are, if they are there only for want of authentication.
+    credentials: Range<usize>,
+}
 
 impl Material {
     /// Every part but the body.
@@ -48,7 +54,10 @@ impl Material {
         asking: Asking,
     ) -> Result<Self, Bypass> {
         let (route, headers) = (asked.route, asked.headers);
-        let mut material = Self(Vec::with_capacity(1024));
+        let mut material = Self {
+            bytes: Vec::with_capacity(1024),
+            credentials: 0..0,
+        };
         let lines =
             |name: &str| Value::of_each(headers.all(name).map(|line| Value::Text(line.into())));
         material.part(|out| {
@@ -56,18 +65,20 @@ impl Material {
             out.push(route.mode.rules().key_mark);
         });
         material.part(|out| out.extend(tenant.as_bytes()));
-        material.part(|out| {
-            cache
-                .share
-                .sources()
-                .iter()
-                .try_for_each(|source| match asked.value(source) {
-                    Value::Missing => Err(Bypass::NoShare),
-                    value => {
-                        value.spell(out);
-                        Ok(())
-                    }
-                })
+        material.credentials = material.part(|out| {
+            let write = |source, out: &mut Vec<u8>| match asked.value(source) {
+                Value::Missing => Err(Bypass::NoShare),
+                value => {
+                    value.spell(out);
+                    Ok(())
+                }
+            };
+            (cache.share.sources().iter()).try_for_each(|source| write(source, out))?;
+            let start = out.len();
+            if !route.may_ignore_credentials() && route.credentials.are_sent_with(headers) {
+                write(&Source::Caller, out)?;
+            }
+            Ok(start..out.len())
         })?;
         material.part(|out| {
             route
@@ -123,17 +134,23 @@ impl Material {
             let normalized = normalized(text, cache.normalize());
             edits.push((node, Edit::Replace(normalized)));
         }
-        self.0.reserve(size_of::<u64>() + tree.size() + WIDTH);
+        self.bytes.reserve(size_of::<u64>() + tree.size() + WIDTH);
         self.part(|out| canonical(tree.root(), edits, out));
         self
     }
 
     pub fn digest(&self) -> Digest {
-        Hasher::new(FORMAT).field(&self.0).finish()
+        Hasher::new(FORMAT).field(&self.bytes).finish()
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.0
+        &self.bytes
+    }
+
+    /// What stands before and after credentials that the route's `share` did not ask for, if there are any.
+    pub fn around_credentials(&self) -> Option<[&[u8]; 2]> {
+        let Range { start, end } = self.credentials;
+        (start < end).then_some([self.bytes.get(..start)?, self.bytes.get(end..)?])
     }
 
     pub fn parts(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
@@ -147,11 +164,11 @@ impl Material {
     }
 
     fn part<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        let start = self.0.len();
-        self.0.extend(0_u64.to_le_bytes());
-        let result = write(&mut self.0);
+        let start = self.bytes.len();
+        self.bytes.extend(0_u64.to_le_bytes());
+        let result = write(&mut self.bytes);
         let written = self
-            .0
+            .bytes
             .get_mut(start..)
             .and_then(<[u8]>::split_first_chunk_mut);
         if let Some((length, field)) = written {

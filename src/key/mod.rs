@@ -47,7 +47,7 @@ pub fn head(asked: &Asked<'_>, cache: &Cache, tenant: &str) -> Result<Material, 
     if asked.headers.directive("no-store").is_some() {
         return Err(Bypass::NoStore);
     }
-    if let Body::Unread(why) = asked.body {
+    if let Body::Held(_, why) | Body::Unread(why) = asked.body {
         return Err(why);
     }
     // Here, since a header that names a session is no part of the material.
@@ -65,7 +65,21 @@ pub fn complete(
     if asked.purpose() == Purpose::Free {
         return Err(Bypass::NoGeneration);
     }
+    let route = asked.route;
+    if route
+        .calls
+        .is_write(asked.method(), asked.path(), &route.matcher.target)
+    {
+        return Err(Bypass::Writes);
+    }
     asked.parsed()?;
+    if route
+        .acts_when
+        .iter()
+        .any(|condition| asked.meets_in_part(condition))
+    {
+        return Err(Bypass::Effects);
+    }
     if !cache.when().iter().all(|condition| asked.meets(condition)) {
         return Err(Bypass::When);
     }

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::condition::{Condition, End, Test};
 use super::error::{Fault, Place};
-use super::reading::{Details, Reading, Report, Slots, Sum, VersionSource};
+use super::item_shape::ItemShape;
+use super::reading::{Details, Made, Reading, Report, Slots, Sum, VersionSource};
 use super::values::{HeaderName, Several, read_as};
 use crate::json::{Paths, Pointer};
 
@@ -81,6 +82,40 @@ pub struct PresetAnswer {
     underreports_when: Option<Several<Condition>>,
     /// The event's text repeats what came before.
     repeats_when: Option<Several<Condition>>,
+    /// The backend has changed something to give this answer.
+    acted_when: Option<Several<Condition>>,
+    /// With this, the API's clients fail on an event that is no JSON object, unless it has one of these names.
+    text_events: Option<Vec<String>>,
+    /// It is in the shape of OpenAI's, Anthropic's or Ollama's API, where the model may write JSON.
+    has_generated_json: bool,
+    /// Where it may have vectors.
+    vectors: Option<ItemShape>,
+    /// The places within which an answer repeats its request's members.
+    repeats_request_in: Vec<String>,
+    #[serde(skip)]
+    echoes: Vec<Condition>,
+    /// Where an answer has the ids of objects that its call has made.
+    pub makes: Made<Pointer>,
+}
+
+impl PresetAnswer {
+    /// What is `ignored` may differ between two who share an answer, so the answer must not repeat it. Of an
+    /// API that is not known to repeat anything, only members that name a person are looked for.
+    pub fn watch_for_echoes<'a>(&mut self, ignored: impl Iterator<Item = &'a Pointer>) {
+        for member in ignored.map(Pointer::to_string) {
+            let is_personal = ["user", "email"]
+                .iter()
+                .any(|word| member.to_lowercase().contains(word));
+            let holders = self
+                .repeats_request_in
+                .iter()
+                .map(String::as_str)
+                .chain(is_personal.then_some(""));
+            let places = holders.filter_map(|holder| Pointer::parse(&format!("{holder}{member}")));
+            self.echoes
+                .extend(places.map(|place| Condition::At(place, Test::NotEmpty)));
+        }
+    }
 }
 
 #[derive(Clone, Deserialize)]
@@ -197,6 +232,12 @@ impl WrittenAnswer {
             repeats_when: slots.checks(list(&preset.repeats_when)),
             session_ids: slots.each(&session_ids),
             choices: by_choices.then(|| slots.choices()).flatten(),
+            acted_when: slots.checks(list(&preset.acted_when)),
+            echoes: slots.checks(&preset.echoes),
+            made: slots.made(&preset.makes),
+            text_events: preset.text_events.clone(),
+            has_generated_json: preset.has_generated_json,
+            vectors: preset.vectors,
             // Last, so that they take none of the room that a route has for its own pointers.
             details: {
                 counted = slots.pointers.len();

@@ -1,7 +1,7 @@
 //! Which of an API's calls use LLM tokens.
 
 use super::error::wrong;
-use super::matcher::Target;
+use super::matcher::{Segment, Target};
 use super::path;
 use super::values::{from_text, glob_matches};
 
@@ -41,11 +41,29 @@ impl CallPattern {
 pub struct Calls {
     pub generating: Vec<CallPattern>,
     pub free: Vec<CallPattern>,
+    pub writes: Vec<CallPattern>,
     /// The route has its question in the query.
     pub asks_by_get: bool,
 }
 
 impl Calls {
+    pub fn is_write(&self, method: &[u8], written: &[u8], target: &Target) -> bool {
+        let is_named = matches!(target, Target::Path(segments) if matches!(segments.last(), Some(Segment::Literal(_))));
+        if is_named || self.writes.is_empty() {
+            return false;
+        }
+        let resolved = path::resolved(&written.to_ascii_lowercase());
+        let path = Vec::from_iter(
+            resolved
+                .iter()
+                .map(|segment| &**segment)
+                .filter(|segment| !segment.is_empty()),
+        );
+        self.writes
+            .iter()
+            .any(|pattern| pattern.matches(method, &path))
+    }
+
     pub fn purpose(&self, method: &[u8], written: &[u8], target: &Target) -> Purpose {
         let is_among = |patterns: &[CallPattern], path: Vec<&[u8]>| {
             patterns

@@ -40,6 +40,11 @@ impl Credentials {
             || (header == b"cookie" && !self.cookies.is_empty())
     }
 
+    pub fn are_sent_with(&self, request: &Headers) -> bool {
+        self.headers(request).next().is_some()
+            || (!self.cookies.is_empty() && !self.cookies(request).is_empty())
+    }
+
     /// The name and value of each credential header that the request has.
     pub fn headers<'a>(&'a self, request: &'a Headers) -> impl Iterator<Item = [&'a [u8]; 2]> {
         let lines = |name: &'a HeaderName| request.all(name).map(|value| [name.as_bytes(), value]);

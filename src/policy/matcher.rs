@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::error::{Wrong, wrong};
 use super::path::resolved;
-use super::values::{Method, Several, Text};
+use super::values::{HeaderName, Method, Several, Text};
 
 #[derive(Clone, Debug, Deserialize)]
 #[cfg_attr(
@@ -17,6 +17,7 @@ pub struct Matcher {
     pub target: Target,
     /// Empty for any.
     pub methods: Vec<Method>,
+    pub header: Option<HeaderName>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +50,8 @@ struct Written {
     envoy_route: Option<Text>,
     /// The HTTP methods to take. Default: any.
     methods: Option<Several<Method>>,
+    /// Takes only requests that have this header. It tells apart two APIs that have the same path.
+    header: Option<HeaderName>,
 }
 
 impl TryFrom<Written> for Matcher {
@@ -77,6 +80,7 @@ impl TryFrom<Written> for Matcher {
         Ok(Self {
             target,
             methods: methods.unwrap_or_default(),
+            header: written.header,
         })
     }
 }
@@ -134,7 +138,7 @@ impl Matcher {
             }
             (earlier, later) => earlier == later,
         };
-        methods && targets
+        methods && targets && (self.header.is_none() || self.header == later.header)
     }
 }
 
@@ -142,6 +146,25 @@ impl Target {
     /// `parts` are a path's segments. `envoy_route` is asked only if it matters.
     pub fn matches<'a>(
         &self,
+        parts: impl Iterator<Item = &'a [u8]>,
+        envoy_route: impl FnOnce(&str) -> bool,
+    ) -> bool {
+        self.matches_by(<[u8]>::eq, parts, envoy_route)
+    }
+
+    /// As Express and ASP.NET read a path: in any letter case, and with or without a slash at its end.
+    pub fn matches_loosely(&self, parts: &[&[u8]]) -> bool {
+        let bare = parts.strip_suffix(&[&b""[..]]).unwrap_or(parts);
+        let slashed = bare.iter().copied().chain([&b""[..]]);
+        let same = <[u8]>::eq_ignore_ascii_case;
+        self.matches_by(same, bare.iter().copied(), |_| false)
+            || (matches!(self, Self::Path(_)) || bare.len() < parts.len())
+                && self.matches_by(same, slashed, |_| false)
+    }
+
+    fn matches_by<'a>(
+        &self,
+        same: impl Fn(&[u8], &[u8]) -> bool,
         mut parts: impl Iterator<Item = &'a [u8]>,
         envoy_route: impl FnOnce(&str) -> bool,
     ) -> bool {
@@ -149,13 +172,14 @@ impl Target {
             Self::Prefix(prefix) => {
                 let mut wanted = prefix.split(|&byte| byte == b'/');
                 let last = wanted.next_back().unwrap_or_default();
-                wanted.all(|segment| parts.next() == Some(segment))
-                    && parts.next().is_some_and(|part| part.starts_with(last))
+                wanted.all(|segment| parts.next().is_some_and(|part| same(part, segment)))
+                    && (parts.next().and_then(|part| part.get(..last.len())))
+                        .is_some_and(|start| same(start, last))
             }
             Self::EnvoyRoute(name) => envoy_route(name),
             Self::Path(segments) => {
                 let fits = |segment: &Segment| match (segment, parts.next()) {
-                    (Segment::Literal(literal), Some(part)) => literal == part,
+                    (Segment::Literal(literal), Some(part)) => same(literal, part),
                     (Segment::Param(_), Some(part)) => !part.is_empty(),
                     (_, None) => false,
                 };

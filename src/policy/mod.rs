@@ -1,5 +1,6 @@
 //! The policy: YAML in, validated types out.
 
+pub(crate) mod account;
 mod answer;
 mod cache;
 pub(crate) mod calls;
@@ -7,7 +8,9 @@ mod condition;
 mod credentials;
 mod document;
 mod error;
+pub(crate) mod gateway;
 mod hidden;
+mod item_shape;
 pub(crate) mod limits;
 mod matcher;
 mod mode;
@@ -17,7 +20,7 @@ pub(crate) mod preset;
 mod prices;
 mod queue;
 mod reading;
-mod route;
+pub(crate) mod route;
 mod sections;
 mod source;
 pub(crate) mod terms;
@@ -30,6 +33,8 @@ use std::time::Duration;
 use ragweir_protocol::LARGEST_ANSWER;
 use serde::Deserialize;
 
+use self::account::ObjectPattern;
+pub(crate) use self::account::{Account, SharedObjects};
 pub(crate) use self::cache::{Cache, Directive, Fallback, Normalize, OnWaitTimeout};
 pub(crate) use self::calls::Purpose;
 pub(crate) use self::condition::{Condition, End};
@@ -37,22 +42,25 @@ pub(crate) use self::credentials::Credentials;
 use self::document::Document;
 pub use self::error::PolicyError;
 use self::error::{Fault, Place};
+use self::gateway::Gateway;
+pub(crate) use self::item_shape::ItemShape;
 pub(crate) use self::limits::{Limit, Quota, Unit};
 use self::limits::{WrittenLimit, WrittenOverrides};
+pub(crate) use self::matcher::{Matcher, Target};
 pub(crate) use self::mode::Mode;
+pub(crate) use self::preset::Api;
 use self::preset::Presets;
-pub(crate) use self::preset::{Api, ItemShape};
 use self::prices::WrittenPrice;
 pub(crate) use self::prices::{Price, Prices};
 pub(crate) use self::reading::{
-    Check, Choices, Details, Listed, Reading, Report, Sum, VersionSource,
+    Check, Choices, Details, Listed, Made, Reading, Report, Sum, VersionSource,
 };
 pub(crate) use self::route::{OutageMode, Route};
-use self::route::{Surroundings, WrittenRoute};
+use self::route::{Served, Surroundings, WrittenRoute};
 pub(crate) use self::source::{Question, Source};
 pub(crate) use self::terms::Settings;
 pub(crate) use self::values::{Glob, glob_matches};
-use self::values::{HeaderName, Name, Size, Span, Text, Zone};
+use self::values::{HeaderName, Name, Several, Size, Span, Text, Zone, from_word};
 
 const MIB: u64 = 1 << 20;
 
@@ -67,8 +75,19 @@ const MIB: u64 = 1 << 20;
 struct Written {
     /// Where the tenant's name comes from. Write it here or on each route, and have authentication
     /// set it before ragweir runs. A request without it gets a 401. It gets a 400 if the name is
-    /// repeated, is `*`, is not UTF-8, has control characters or is over 256 bytes.
+    /// repeated, is `*`, `.` or `..`, is not UTF-8, has control characters or is over 256 bytes.
     tenant: Option<Source>,
+    /// Write `true` if something before ragweir checks each client and sets its tenant. `--api-keys`,
+    /// `--jwks` and a tenant from a `claim` or `metadata` say so too. Otherwise a hit needs the same
+    /// credentials as the miss before it. Default: `false`.
+    #[serde(default)]
+    authenticated: bool,
+    /// Your own objects at the provider, which every tenant may use in a call and none may change.
+    /// `["*"]` lets tenants use and change each other's too. Default: none.
+    shared_objects: Option<Several<ObjectPattern>>,
+    /// `refuse` gives a 404 to a request that no route takes. Default: `pass`.
+    #[serde(default)]
+    other_requests: OtherRequests,
     /// The headers that tell one caller from another. Default: `[authorization, x-api-key, api-key,
     /// cookie]`.
     credential_headers: Option<Vec<HeaderName>>,
@@ -78,7 +97,7 @@ struct Written {
     /// How the filter reaches the bridge.
     #[serde(default)]
     bridge: WrittenBridge,
-    /// A larger request skips the cache and is still limited. At most `64MiB`. Default: `512KiB`, or
+    /// A larger request skips the cache, and is still limited and checked. At most `64MiB`. Default: `512KiB`, or
     /// `16MiB` on a route with `per_item`.
     max_body: Option<Size>,
     /// A larger answer is passed on and not stored. You may write at most `16MiB`. Default: `1MiB`,
@@ -110,10 +129,19 @@ struct Written {
     /// For single tenants, the amounts, bursts and weights that replace those of `limits` and of their plan.
     #[serde(default)]
     tenants: WrittenOverrides,
-    /// The first route that matches takes the request. Other requests, CORS preflights, and routes
-    /// with neither `limits` nor `cache` pass untouched.
+    /// The first route that matches takes the request. None takes a CORS preflight.
     routes: Vec<WrittenRoute>,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum OtherRequests {
+    #[default]
+    Pass,
+    Refuse,
+}
+
+from_word!(OtherRequests);
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(
@@ -140,6 +168,9 @@ pub struct Policy {
     pub(crate) access_log: bool,
     pub(crate) has_conversations: bool,
     pub(crate) routes: Vec<Rc<Route>>,
+    pub(crate) other_requests: OtherRequests,
+    /// That of the backend which gets the requests that no route takes.
+    pub(crate) other_account: Option<Rc<Account>>,
     pub(crate) limits: Vec<Rc<Limit>>,
     pub(crate) prices: Prices,
     pub(crate) time_zone: &'static str,
@@ -150,11 +181,17 @@ pub struct Policy {
 impl Policy {
     /// Reads YAML, or the same as JSON.
     pub fn parse(text: &str) -> Result<Self, PolicyError> {
+        Self::parse_for(text, &Gateway::default())
+    }
+
+    /// For the project's own command. It may change freely.
+    #[doc(hidden)]
+    pub fn parse_for(text: &str, gateway: &Gateway) -> Result<Self, PolicyError> {
         let document = Document::parse(text)?;
         let terms = terms::announcement(document.read().unwrap_or_default());
         let policy = document
             .read()
-            .and_then(|written: Written| written.validate(terms));
+            .and_then(|written: Written| written.validate(terms, gateway));
         policy.map_err(|fault| document.locate(fault))
     }
 
@@ -234,15 +271,6 @@ impl Policy {
             .unwrap_or_default()
     }
 
-    /// The request headers from which routes take their tenant.
-    pub fn tenant_headers(&self) -> Vec<&str> {
-        let headers = self.routes.iter().filter_map(|route| match &route.tenant {
-            Source::Header(name) => Some(&**name),
-            _ => None,
-        });
-        headers.collect()
-    }
-
     pub fn uses_claims(&self) -> bool {
         let mut sources = self.routes.iter().flat_map(|route| route.sources());
         sources.any(|source| matches!(source, Source::Claim(_)))
@@ -250,7 +278,7 @@ impl Policy {
 }
 
 impl Written {
-    fn validate(self, terms: String) -> Result<Policy, Fault> {
+    fn validate(self, terms: String, gateway: &Gateway) -> Result<Policy, Fault> {
         let top = Place::default();
         let size = |field, written: Option<Size>, least, most: u64| {
             let fix = format!("write {least} byte or more, and at most {}MiB", most / MIB);
@@ -296,6 +324,11 @@ impl Written {
         }
         let around = Surroundings {
             tenant: self.tenant.as_ref(),
+            authentication: gateway.authentication.as_ref(),
+            is_authenticated: self.authenticated || gateway.authentication.is_some(),
+            shared_objects: SharedObjects(
+                self.shared_objects.as_deref().unwrap_or_default().into(),
+            ),
             plan: self.plan.as_ref(),
             credentials: &Credentials::new(self.credential_headers, self.credential_cookies),
             limits: &limits,
@@ -311,8 +344,9 @@ impl Written {
             .require(!self.routes.is_empty(), "there are no routes", fix)?;
         let mut routes: Vec<Rc<Route>> = Vec::new();
         let mut names = BTreeSet::new();
-        for (index, route) in self.routes.into_iter().enumerate() {
-            let route = route.validate(index, &around)?;
+        let served = Served::each(&self.routes, gateway);
+        for (index, (route, served)) in self.routes.into_iter().zip(served).enumerate() {
+            let route = route.validate(index, &served, &around)?;
             let unique = names.insert(route.name.clone());
             let at = top.field("routes").item(index).field("name");
             at.require(unique, "another route has this name", "rename one")?;
@@ -333,6 +367,12 @@ impl Written {
                 .flat_map(|route| &route.cache)
                 .any(|cache| cache.conversation.is_some()),
             routes,
+            other_requests: self.other_requests,
+            other_account: (gateway
+                .backends
+                .get("")
+                .and_then(|backend| backend.key.as_ref()))
+            .map(|key| Rc::new(Account::unguarded(key, Vec::new()))),
             limits,
             prices,
             time_zone: self.time_zone.map_or("UTC", |zone| zone.0),

@@ -8,11 +8,15 @@ use super::source::Source;
 pub struct RouteOutline<'a> {
     pub name: &'a str,
     pub api: Api,
+    /// Its name among the gateway's backends.
+    pub backend: Option<&'a str>,
     /// Its path or prefix, with `{}` for each parameter. Empty for an `envoy_route`.
     pub path: String,
     pub credential_headers: Vec<&'a str>,
-    /// It gives one caller's answer to a request with other credentials.
-    pub shares_answers: bool,
+    /// They reach the backend even if it is sent the gateway's key.
+    pub passed_headers: Vec<&'a str>,
+    /// What a stranger could do on it, if anything.
+    pub danger: Option<&'static str>,
 }
 
 pub(super) fn of(route: &Route) -> RouteOutline<'_> {
@@ -21,19 +25,31 @@ pub(super) fn of(route: &Route) -> RouteOutline<'_> {
         Target::Prefix(prefix) => prefix.clone(),
         Target::EnvoyRoute(_) => Vec::new(),
     };
-    let is_credential = |source: &Source| match source {
-        Source::Caller => true,
-        Source::Header(name) => route.credentials.are_in(name.as_bytes()),
-        _ => false,
-    };
-    let shares_answers = route.cache.as_ref().is_some_and(|cache| {
-        !is_credential(&route.tenant) && !cache.share.sources().iter().any(is_credential)
-    });
+    let accounts = route.guard.as_deref().unwrap_or(route).account.iter();
+    let mut passed_headers = Vec::from_iter(
+        accounts
+            .flat_map(|account| &account.pass_headers)
+            .map(|name| &**name),
+    );
+    if let Source::Header(name) = &route.tenant {
+        passed_headers.push(name);
+    }
     RouteOutline {
         name: &route.name,
         api: route.api,
+        backend: route.backend.as_deref(),
         path: String::from_utf8_lossy(&path).into_owned(),
         credential_headers: route.credentials.header_names().collect(),
-        shares_answers,
+        passed_headers,
+        danger: danger(route),
+    }
+}
+
+fn danger(route: &Route) -> Option<&'static str> {
+    match &route.tenant {
+        _ if route.is_authenticated || route.is_exempt() => None,
+        source if source.is_written_by_client() => Some("name any tenant"),
+        Source::ClientIp => None,
+        _ => route.account.as_ref().map(|_| "use the backend's key"),
     }
 }

@@ -11,6 +11,8 @@ use super::calls::CallPattern;
 use super::condition::Condition;
 use super::document::Document;
 use super::error::{Fault, Place, wrong};
+use super::item_shape::ItemShape;
+use super::reading::Made;
 use super::values::{HeaderName, from_word};
 use crate::json::Pointer;
 
@@ -47,21 +49,30 @@ pub enum Api {
 
 from_word!(Api);
 
-/// Where an API of embeddings has its inputs and its vectors.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ItemShape {
+/// Whose APIs one server serves together.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Maker {
     Openai,
+    Anthropic,
     Ollama,
-    Tei,
+    Other(Api),
 }
 
-impl ItemShape {
-    pub fn input_member(self) -> &'static str {
-        match self {
-            Self::Openai | Self::Ollama => "input",
-            Self::Tei => "inputs",
-        }
+impl Api {
+    /// `None` if it could be any server's.
+    pub fn maker(self) -> Option<Maker> {
+        Some(match self {
+            Self::Json => return None,
+            Self::OpenaiChat | Self::OpenaiResponses | Self::OpenaiEmbeddings => Maker::Openai,
+            Self::AnthropicMessages => Maker::Anthropic,
+            Self::Ollama | Self::OllamaEmbed => Maker::Ollama,
+            Self::Tei | Self::Dify | Self::Ragflow | Self::Lightrag => Maker::Other(self),
+        })
+    }
+
+    /// Whether it is the API of a provider that keeps objects for an account.
+    pub fn is_providers(self) -> bool {
+        matches!(self.maker(), Some(Maker::Openai | Maker::Anthropic))
     }
 }
 
@@ -71,6 +82,10 @@ pub struct Preset {
     /// Calls that use LLM tokens. So may any other POST, unless it is `free`.
     pub generates: Vec<CallPattern>,
     pub free: Vec<CallPattern>,
+    /// Calls that change what a server holds. They are not cached, unless the route names their very path.
+    pub writes: Vec<CallPattern>,
+    /// A request that meets one of these lets the provider act on the world, and is not cached.
+    pub acts_when: Vec<Condition>,
     /// Request headers that join every key, beside the route's own.
     pub headers: Vec<HeaderName>,
     /// Request headers that choose an account or a model. They join the key of a request that has them.
@@ -114,6 +129,15 @@ impl Presets {
             key_lines: read(include_str!("preset_keys.yaml"))?,
             stamp: digest.first_chunk().map_or(0, |b| u64::from_le_bytes(*b)) | 1,
         })
+    }
+
+    /// For any route that leads to a provider's API, whichever its own preset is.
+    pub fn objects_made(&self) -> Made<Pointer> {
+        (self
+            .rules
+            .get("providers")
+            .map(|rules| rules.answer.makes.clone()))
+        .unwrap_or_default()
     }
 
     pub fn get(&self, api: Api) -> Preset {

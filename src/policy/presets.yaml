@@ -40,10 +40,77 @@ every:
       - /thread_id
       - /output/session_id
 
+# For each route that keeps tenants' objects apart. src/objects/calls.rs says which calls make any, and
+# src/body/mentions.rs where a request names one. Nothing here may be an id that a client or the model
+# can choose, or that of a file which is only cited.
+providers:
+  answer:
+    makes:
+      own: [/id, /response/id, /message/id]
+      expiring:
+        - /output/*/id
+        - /response/output/*/id
+        - /item/id
+        - /data/*/id                            # items that were added to a conversation
+        - /choices/*/message/audio/id
+        - /choices/*/delta/audio/id
+        - /output/*/container_id
+        - /item/container_id
+        - /output/*/environment/container_id
+        - /item/environment/container_id
+        - /container/id
+        - /message/container/id
+        - /delta/container/id
+      lasting:
+        - /file/id                              # of an upload that is complete
+        - /output_file_id
+        - /error_file_id
+        - /content/*/content/content/*/file_id  # written by Anthropic's code execution
+        - /content_block/content/content/*/file_id
+
 json:
   generates: [GET, POST, PUT, PATCH]
   means_its_headers: true
+  # Those of Qdrant, Milvus, Chroma, Pinecone, Weaviate, Elasticsearch and Meilisearch, and their like.
+  writes:
+    - POST /_bulk
+    - POST /_create/*
+    - POST /_delete_by_query
+    - POST /_doc
+    - POST /_doc/*
+    - POST /_refresh
+    - POST /_update/*
+    - POST /_update_by_query
+    - POST /add
+    - POST /aliases
+    - POST /batch/objects
+    - POST /batch/references
+    - POST /cancel
+    - POST /clear
+    - POST /collections
+    - POST /create
+    - POST /delete*
+    - POST /documents
+    - POST /drop
+    - POST /import
+    - POST /ingest
+    - POST /insert
+    - POST /points/batch
+    - POST /points/payload
+    - POST /remove
+    - POST /reset
+    - POST /snapshots
+    - POST /update
+    - POST /upload
+    - POST /upsert
+    - POST /v1/objects
+    - POST /v1/schema
   answer:
+    acted_when:
+      - { at: /result/operation_id }            # Qdrant
+      - { at: /acknowledged }                   # Elasticsearch
+      - { at: /taskUid }                        # Meilisearch
+      - { at: /upsertedCount }                  # Pinecone
     details:
       model: [/model]
       input: [/usage/prompt_tokens, /usage/input_tokens]
@@ -56,26 +123,34 @@ openai-chat:
     - POST /apply-template
     - POST /batches/*/cancel
     - POST /chat/completions/chatcmpl-*
+    - POST /containers/*/files
     - POST /conversations/conv_*
     - POST /conversations/conv_*/items
     - POST /detokenize
+    - POST /file_batches/*/cancel
     - POST /messages/count_tokens
     - POST /models/count-tokens:rawPredict
     - POST /openai/files
     - POST /responses/*/cancel
     - POST /responses/input_tokens
     - POST /tokenize
+    - POST /uploads/*/cancel
     - POST /uploads/*/complete
     - POST /uploads/*/parts
     - POST /utils/token_counter
     - POST /v1/assistants
     - POST /v1/containers
+    - POST /v1/conversations
     - POST /v1/files
     - POST /v1/moderations
     - POST /v1/threads
     - POST /v1/uploads
     - POST /v1/vector_stores
+    - POST /vector_stores/*/file_batches
     - POST /vector_stores/*/files
+    - POST /vector_stores/*/files/file*
+    - POST /vector_stores/*/search
+    - POST /vector_stores/vs_*
   selectors: &openai-selectors
     - azureml-model-deployment
     - chatgpt-account-id
@@ -93,7 +168,14 @@ openai-chat:
     - x-portkey-provider
     - x-portkey-virtual-key
   sessions: [/session_params]
+  acts_when: &offers-mcp [{ at: /tools/*/type, equals: mcp }]
   answer:
+    text_events: []
+    has_generated_json: true
+    # Groq.
+    acted_when:
+      - { at: /choices/*/message/executed_tools/*/type, equals: mcp }
+      - { at: /choices/*/delta/executed_tools/*/type, equals: mcp }
     usage:
       - input: [[/usage/prompt_tokens, /usage/input_tokens]]
         output: [[/usage/completion_tokens, /usage/output_tokens]]
@@ -179,8 +261,17 @@ openai-responses:
   generates: [POST /responses, POST /responses/compact]
   free: *openai-free
   selectors: *openai-selectors
-  sessions: [/tools/*/container]
+  sessions: [/tools/*/container, /tools/*/environment/container_id]
+  acts_when: *offers-mcp
   answer:
+    text_events: []
+    has_generated_json: true
+    repeats_request_in: ["", /response]
+    # A saved prompt may bring tools that the request does not show.
+    acted_when:
+      - { at: /output/*/type, equals: mcp_call }
+      - { at: /response/output/*/type, equals: mcp_call }
+      - { at: /item/type, equals: mcp_call }
     usage:
       - input: [[/usage/input_tokens, /response/usage/input_tokens]]
         output: [[/usage/output_tokens, /response/usage/output_tokens]]
@@ -246,6 +337,8 @@ openai-responses:
         - /response/conversation/id
         - /output/*/container_id
         - /response/output/*/container_id
+        - /output/*/environment/container_id
+        - /response/output/*/environment/container_id
 
 openai-embeddings:
   generates: [POST /embeddings, POST /embedding]
@@ -254,6 +347,7 @@ openai-embeddings:
   reserve_tokens: 0
   items: openai
   answer:
+    vectors: openai
     usage: [{ input: [/usage/prompt_tokens] }]
     details: { model: [/model] }
     defaults:
@@ -272,7 +366,11 @@ anthropic-messages:
     - x-amzn-bedrock-guardrailversion
     - x-goog-user-project
   sessions: [/container, /resumption, /thread]
+  acts_when: [{ at: /mcp_servers, not_empty: true }]
   answer:
+    text_events: [ping]
+    has_generated_json: true
+    acted_when: [{ at: /content/*/type, equals: mcp_tool_use }, { at: /content_block/type, equals: mcp_tool_use }]
     usage:
       # A stream gives running totals, first under `message`.
       - input:
@@ -310,6 +408,8 @@ anthropic-messages:
       unusable_when:
         - { at: /stop_reason, none_of: &anthropic-endings [end_turn, stop_sequence, tool_use, max_tokens] }
         - { at: /delta/stop_reason, none_of: *anthropic-endings }
+        # The tool's input looks whole, and lacks its end.
+        - { all: [{ at: /stop_reason, equals: max_tokens }, { at: /content/-1/type, equals: tool_use }] }
       unfinished_when: { at: /stop_reason, equals: null }
       done_when: [{ event: message_stop }, { at: /type, equals: message_stop }]
       session_ids: [/container/id, /message/container/id, /delta/container/id]
@@ -327,6 +427,8 @@ ollama:
     - POST /api/signout
   streams_by_default: true
   answer:
+    has_generated_json: true
+    vectors: ollama
     usage: [{ input: [/prompt_eval_count], output: [/eval_count] }]
     details: { model: [/model], input: [/usage/prompt_tokens] }
     free_when:
@@ -349,6 +451,7 @@ ollama-embed:
   reserve_tokens: 0
   items: ollama
   answer:
+    vectors: ollama
     usage: [{ input: [/prompt_eval_count] }]
     details: { model: [/model] }
     # With no input it only loads the model.
@@ -364,6 +467,7 @@ tei:
   items: tei
   tokens_header: x-compute-tokens
   answer:
+    vectors: tei
     defaults:
       output: /0
       error_when: *error

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde::Deserialize;
 
 use super::condition::{Condition, End, Test};
+use super::item_shape::ItemShape;
 use super::values::HeaderName;
 use crate::json::{Paths, Pointer};
 
@@ -27,6 +28,8 @@ pub struct Reading {
     /// Each is one way in which a backend reports the same call.
     pub usage: Vec<Report>,
     pub details: Details<Slot>,
+    /// Empty unless the route guards objects.
+    pub made: Made<Slot>,
     pub output: Vec<Check>,
     pub error_when: Vec<Check>,
     pub unusable_when: Vec<Check>,
@@ -39,6 +42,12 @@ pub struct Reading {
     pub pending_when: Vec<Check>,
     pub underreports_when: Vec<Check>,
     pub repeats_when: Vec<Check>,
+    pub acted_when: Vec<Check>,
+    /// The answer repeats something that the route leaves out of its keys.
+    pub echoes: Vec<Check>,
+    pub text_events: Option<Vec<String>>,
+    pub has_generated_json: bool,
+    pub vectors: Option<ItemShape>,
     pub session_ids: Vec<Slot>,
     pub choices: Option<Choices>,
     /// What the route itself says about storing and tagging, and which preset it has, for the key.
@@ -95,6 +104,27 @@ impl<T> Default for Details<T> {
             cache_write,
             cache_write_long,
             reasoning,
+        }
+    }
+}
+
+/// Where an answer has the ids of the objects that its call has made.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Made<T> {
+    /// Of the object that the answer describes.
+    pub own: Vec<T>,
+    pub expiring: Vec<T>,
+    pub lasting: Vec<T>,
+}
+
+impl<T> Default for Made<T> {
+    fn default() -> Self {
+        let [own, expiring, lasting] = Default::default();
+        Self {
+            own,
+            expiring,
+            lasting,
         }
     }
 }
@@ -167,6 +197,14 @@ impl Slots {
             cache_write: self.each(&written.cache_write),
             cache_write_long: self.each(&written.cache_write_long),
             reasoning: self.each(&written.reasoning),
+        }
+    }
+
+    pub fn made(&mut self, written: &Made<Pointer>) -> Made<Slot> {
+        Made {
+            own: self.each(&written.own),
+            expiring: self.each(&written.expiring),
+            lasting: self.each(&written.lasting),
         }
     }
 

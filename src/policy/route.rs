@@ -1,26 +1,30 @@
 //! A route, as written and as validated.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::rc::Rc;
 
 use ragweir_protocol::{Digest, Hasher, is_tenant_name};
 use serde::Deserialize;
 
+use super::account::{self, Account, SharedObjects};
 use super::answer::WrittenAnswer;
 use super::cache::Cache;
 use super::calls::Calls;
 use super::condition::Condition;
 use super::credentials::Credentials;
 use super::error::{Fault, Place, wrong};
+use super::gateway::{Authentication, Backend, Gateway};
+use super::item_shape::ItemShape;
 use super::limits::{self, Limit, Unit};
 use super::matcher::Matcher;
 use super::mode::Mode;
-use super::preset::{Api, ItemShape, Presets};
+use super::preset::{Api, Presets};
 use super::queue::Priority;
 use super::reading::Reading;
 use super::source::{Question, Source};
 use super::values::{HeaderName, LARGEST_COUNT, Name, Several, Span, Text, from_word};
-use crate::json::Pointer;
+use crate::json::{Paths, Pointer};
 
 const DEFAULT_RESERVE: u64 = 1000;
 const MOST_LIMITS: usize = 16;
@@ -45,9 +49,13 @@ pub struct WrittenRoute {
     matcher: Matcher,
     /// Where this route's tenant comes from. Default: the policy's `tenant`.
     tenant: Option<Source>,
-    /// The preset for the API that the backend speaks. Default: `json`.
+    /// The preset for the API that the backend speaks. Without it, a route that has the key to OpenAI's or
+    /// Anthropic's API passes only calls that are free. Default: `json`.
+    api: Option<Api>,
+    /// Headers that pass although the gateway holds the backend's key: a client's address, its choice
+    /// of an account or project, or an answer's word on the account and its quota.
     #[serde(default)]
-    api: Api,
+    pass_headers: Vec<HeaderName>,
     /// `shadow` counts what would happen and changes no reply. Default: `enforce`.
     #[serde(default)]
     mode: Mode,
@@ -115,9 +123,23 @@ pub struct Route {
     /// Only if one of the route's limits has plans.
     pub plan: Option<Source>,
     pub credentials: Credentials,
+    /// Something before ragweir has checked the client, and set its tenant.
+    pub is_authenticated: bool,
+    /// Which of the gateway's backends it goes to.
+    pub backend: Option<String>,
+    /// Only if the gateway holds that backend's key.
+    pub account: Option<Rc<Account>>,
+    /// It neither caches, limits nor counts. It only turns away what must not reach the backend.
+    pub only_guards: bool,
+    /// A shadow route refuses nothing, so this one guards the account in its place.
+    pub guard: Option<Rc<Self>>,
+    /// The places in the body that the tenant, the plan and limits' `per` come from.
+    pub guarded_pointers: Vec<Pointer>,
+    pub guarded_paths: Rc<Paths>,
     pub api: Api,
     pub calls: Calls,
-    /// These six are the preset's.
+    /// These seven are the preset's.
+    pub acts_when: Vec<Condition>,
     pub prepares_unless: Vec<Condition>,
     pub selectors: Vec<HeaderName>,
     pub sessions: Vec<Pointer>,
@@ -144,6 +166,9 @@ pub struct Route {
 /// What the policy as a whole gives each route.
 pub struct Surroundings<'a> {
     pub tenant: Option<&'a Source>,
+    pub authentication: Option<&'a Authentication>,
+    pub is_authenticated: bool,
+    pub shared_objects: SharedObjects,
     pub plan: Option<&'a Source>,
     pub credentials: &'a Credentials,
     pub limits: &'a [Rc<Limit>],
@@ -154,8 +179,115 @@ pub struct Surroundings<'a> {
     pub max_answer: Option<usize>,
 }
 
+/// Where a route's requests go.
+#[derive(Default)]
+pub struct Served<'a> {
+    name: Option<&'a str>,
+    backend: Option<&'a Backend>,
+    /// Some route to the same servers has a provider's preset.
+    serves_provider: bool,
+}
+
+impl<'a> Served<'a> {
+    pub fn each(routes: &[WrittenRoute], gateway: &'a Gateway) -> Vec<Self> {
+        let apis = Vec::from_iter(routes.iter().map(|route| (&*route.name, route.api)));
+        let names = gateway.backend_names(&apis);
+        let backend = |name: Option<&str>| gateway.backends.get(name?);
+        let of_providers = (routes.iter().zip(&names))
+            .filter(|(route, _)| route.api.is_some_and(Api::is_providers));
+        let providers =
+            BTreeSet::from_iter(of_providers.filter_map(|(_, name)| Some(backend(*name)?.server)));
+        let served = |name| Self {
+            name,
+            backend: backend(name),
+            serves_provider: backend(name)
+                .is_some_and(|backend| providers.contains(&backend.server)),
+        };
+        names.into_iter().map(served).collect()
+    }
+}
+
 impl WrittenRoute {
-    pub fn validate(mut self, index: usize, around: &Surroundings<'_>) -> Result<Route, Fault> {
+    pub fn validate(
+        self,
+        index: usize,
+        served: &Served<'_>,
+        around: &Surroundings<'_>,
+    ) -> Result<Route, Fault> {
+        let tenant = self.tenant.as_ref().or(around.tenant);
+        let account = self.account(tenant, served, around);
+        let needs_guard = |account: &mut Account| {
+            self.mode == Mode::Shadow
+                && (account.objects.is_some() || account.passes_only_free_calls)
+        };
+        let mut own = account;
+        let guard = match own.take_if(needs_guard) {
+            Some(account) => {
+                own = Some(Account::unguarded(&account.key_variable, Vec::new()));
+                let guard = self
+                    .bare()
+                    .with_account(Some(account), index, served, around)?;
+                Some(Rc::new(Route {
+                    only_guards: true,
+                    ..guard
+                }))
+            }
+            None => None,
+        };
+        Ok(Route {
+            guard,
+            ..self.with_account(own, index, served, around)?
+        })
+    }
+
+    fn account(
+        &self,
+        tenant: Option<&Source>,
+        served: &Served<'_>,
+        around: &Surroundings<'_>,
+    ) -> Option<Account> {
+        let backend = served.backend?;
+        let is_providers = self
+            .api
+            .is_none_or(|api| api == Api::Json || api.is_providers())
+            && (served.serves_provider || backend.is_provider);
+        let has_tenants =
+            !matches!(tenant, Some(Source::Value(_))) && !around.shared_objects.are_all();
+        Some(Account {
+            passes_only_free_calls: self.api.is_none() && served.serves_provider,
+            objects: (is_providers && has_tenants).then(|| around.shared_objects.clone()),
+            ..Account::unguarded(backend.key.as_ref()?, self.pass_headers.clone())
+        })
+    }
+
+    /// The same requests, enforced, with no cache and no limits.
+    fn bare(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            matcher: self.matcher.clone(),
+            tenant: self.tenant.clone(),
+            api: self.api,
+            pass_headers: Vec::new(),
+            mode: Mode::Enforce,
+            question: None,
+            namespace: None,
+            limits: None,
+            priority: None,
+            reserve_tokens: None,
+            context_tokens: None,
+            answer: WrittenAnswer::default(),
+            outage: Outage::default(),
+            cache: None,
+        }
+    }
+
+    fn with_account(
+        mut self,
+        account: Option<Account>,
+        index: usize,
+        served: &Served<'_>,
+        around: &Surroundings<'_>,
+    ) -> Result<Route, Fault> {
         let at = Place::default().field("routes").item(index);
         let tenant_at = match self.tenant {
             Some(_) => at.field("tenant"),
@@ -166,11 +298,42 @@ impl WrittenRoute {
             return Err(wrong("`tenant` is missing", fix).at(at));
         };
         let nameable = !matches!(&tenant, Source::Value(name) if !is_tenant_name(name));
-        let fix = "use at most 256 bytes of text, other than *";
-        tenant_at.require(nameable, "not a tenant's name", fix)?;
+        let fix = "use at most 256 bytes of text, other than *, . and ..";
+        tenant_at
+            .clone()
+            .require(nameable, "not a tenant's name", fix)?;
 
         let limits = self.named_limits(around.limits, &at.field("limits"))?;
-        let mut preset = around.presets.get(self.api);
+        let only_guards = self.cache.is_none() && limits.is_empty() && account.is_none();
+        if let Some(authentication) = around.authentication.filter(|_| !only_guards) {
+            authentication.check(&tenant, tenant_at)?;
+        }
+        for (index, name) in self.pass_headers.iter().enumerate() {
+            let fix = "name in full a header of a client's address, of an account or of its quota. Credentials never pass";
+            at.field("pass_headers").item(index).require(
+                account::is_ever_removed(name),
+                "this changes nothing",
+                fix,
+            )?;
+        }
+        let api = self.api.unwrap_or_default();
+        let mut preset = around.presets.get(api);
+        let passes_only_free_calls = account
+            .as_ref()
+            .is_some_and(|account| account.passes_only_free_calls);
+        if passes_only_free_calls {
+            let providers = around.presets.get(Api::OpenaiChat);
+            (preset.generates, preset.free) = (providers.generates, providers.free);
+        }
+        if account
+            .as_ref()
+            .is_some_and(|account| account.objects.is_some())
+        {
+            preset.answer.makes = around.presets.objects_made();
+        }
+        preset
+            .answer
+            .watch_for_echoes(self.cache.iter().flat_map(|cache| &cache.ignore));
         let (lines, stamp) = (&preset.key_lines, preset.stamp);
         let reading = (self.answer).validate(&preset.answer, lines, stamp, &at.field("answer"))?;
         let reserve_tokens = self
@@ -256,12 +419,21 @@ impl WrittenRoute {
         let mut route = Route {
             index,
             name: self.name,
-            api: self.api,
+            api,
+            is_authenticated: around.is_authenticated || tenant.is_verified(),
+            backend: served.name.map(str::to_owned),
+            account: account.map(Rc::new),
+            only_guards,
+            guard: None,
+            guarded_pointers: Vec::new(),
+            guarded_paths: Rc::default(),
             calls: Calls {
                 generating: preset.generates,
                 free: preset.free,
+                writes: preset.writes,
                 asks_by_get: matches!(self.question, Some(Question::Query { .. })),
             },
+            acts_when: preset.acts_when,
             prepares_unless: preset.prepares_unless,
             selectors: preset.selectors,
             sessions: preset.sessions,
@@ -294,6 +466,15 @@ impl WrittenRoute {
         )?;
         route.check_params(&at)?;
         route.digest = route.fingerprint();
+        let per = route.limits.iter().filter_map(|limit| limit.per.as_ref());
+        for source in per.chain([&route.tenant]).chain(&route.plan) {
+            if let Source::Body(pointer) = source
+                && !only_guards
+            {
+                route.guarded_pointers.push(pointer.clone());
+            }
+        }
+        route.guarded_paths = Paths::new(&route.guarded_pointers).into();
         Ok(route)
     }
 
@@ -338,13 +519,33 @@ impl Route {
         self.limits.iter().any(|limit| limit.unit == unit)
     }
 
-    /// Whether the filter reads this route's answers.
+    /// Whether the filter judges this route's answers, and works out what they cost.
     pub fn is_inspected(&self) -> bool {
         self.cache.is_some() || self.counts_tokens()
     }
 
+    pub fn reads_answers(&self) -> bool {
+        self.is_inspected() || self.guards_objects()
+    }
+
     pub fn counts_tokens(&self) -> bool {
-        self.reserves_tokens() || !self.reading.usage.is_empty() || self.tokens_header.is_some()
+        let knows_usage = !self.reading.usage.is_empty() || self.tokens_header.is_some();
+        self.reserves_tokens() || (knows_usage && !self.only_guards)
+    }
+
+    pub fn guards_objects(&self) -> bool {
+        self.account
+            .as_ref()
+            .is_some_and(|account| account.objects.is_some())
+    }
+
+    /// Otherwise the backend may be all that checks credentials, and it never sees a hit.
+    pub fn may_ignore_credentials(&self) -> bool {
+        let shared_by = self.cache.iter().flat_map(|cache| cache.share.sources());
+        self.is_authenticated
+            || shared_by
+                .chain([&self.tenant])
+                .any(|source| *source == Source::Caller)
     }
 
     pub fn reserves_tokens(&self) -> bool {
@@ -352,10 +553,7 @@ impl Route {
     }
 
     pub fn needs_body(&self) -> bool {
-        self.is_inspected()
-            || self
-                .sources()
-                .any(|source| matches!(source, Source::Body(_)))
+        self.reads_answers() || !self.guarded_pointers.is_empty()
     }
 
     /// Whether a call takes slots or tokens that other tenants need too.
@@ -365,9 +563,9 @@ impl Route {
         })
     }
 
-    /// Such a route only keeps its requests from later ones.
+    /// Such a route keeps its requests from later ones, and turns away only a suspended tenant.
     pub fn is_exempt(&self) -> bool {
-        self.cache.is_none() && self.limits.is_empty()
+        self.only_guards && self.account.is_none()
     }
 
     fn check_params(&self, at: &Place) -> Result<(), Fault> {

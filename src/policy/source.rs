@@ -26,7 +26,7 @@ pub enum Source {
     Query(Text),
     /// A `{NAME}` segment of the route's path.
     Param(Text),
-    /// A value in the body. It is missing if the body is not JSON or is larger than `max_body`.
+    /// A value in the body. It is missing if the body is not JSON.
     Body(Pointer),
     /// Always this text.
     Value(Text),
@@ -36,6 +36,20 @@ pub enum Source {
     Caller,
     /// The client's address, as Envoy trusts it. IPv6 addresses count by their /64.
     ClientIp,
+}
+
+impl Source {
+    /// Only Envoy can have set it.
+    pub fn is_verified(&self) -> bool {
+        matches!(self, Self::Claim(_) | Self::Metadata(_))
+    }
+
+    pub fn is_written_by_client(&self) -> bool {
+        matches!(
+            self,
+            Self::Header(_) | Self::Cookie(_) | Self::Query(_) | Self::Param(_) | Self::Body(_)
+        )
+    }
 }
 
 /// This spelling joins the key, so it must not change.

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use ragweir_protocol::{Answer, Digest, LONGEST_TENANT, millis};
 
 pub use self::limits::{Standing, write as write_limits};
+use crate::denial::Denial;
 use crate::headers::{Headers, ValueWriter};
 use crate::json::Tree;
 use crate::outcome::{Miss, Outcome, Refusal, Staleness};
@@ -56,6 +57,12 @@ impl Reply {
         }
     }
 
+    /// Its headers, with `:status`.
+    pub fn head(&self) -> Headers {
+        let status = Headers::from_iter([(":status", self.status.to_string())]);
+        status.iter().chain(self.headers.iter()).collect()
+    }
+
     pub fn fallback(fallback: &Fallback) -> Self {
         let usual = match Tree::parse(fallback.body.as_bytes()) {
             Ok(_) => "application/json",
@@ -82,20 +89,45 @@ impl Reply {
         }
         let message = format!(
             "The tenant ({source}) must be given once, as at most {LONGEST_TENANT} bytes of UTF-8 \
-             with no control characters, and cannot be *."
+             with no control characters, and cannot be \"*\", \".\" or \"..\"."
         );
         Self::error(400, "invalid_request_error", refusal, &message)
     }
 
-    pub fn ambiguous_path() -> Self {
-        let message = "Servers read this path in different ways. Write it without an encoded slash, \
-                       a backslash, a semicolon or a segment of dots.";
-        Self::error(
-            400,
-            "invalid_request_error",
-            Refusal::PathAmbiguous,
-            message,
-        )
+    pub fn denied(denial: &Denial) -> Self {
+        let (status, code) = denial.kind();
+        let kind = if status == 403 {
+            "permission_error"
+        } else {
+            "invalid_request_error"
+        };
+        Self::error(status, kind, code, &denial.message())
+    }
+
+    /// The backend's own words may quote a part of the key.
+    pub fn key_refused() -> Self {
+        let message = "The backend has refused the gateway's key. Your own key is not at fault.";
+        Self::error(502, "server_error", Refusal::BackendKeyRefused, message)
+    }
+
+    /// For a health check.
+    pub fn readiness(is_ready: bool) -> Self {
+        match is_ready {
+            true => Self {
+                status: 200,
+                headers: Headers::from_iter([
+                    ("content-type", "text/plain"),
+                    ("cache-control", "no-store"),
+                ]),
+                body: Bytes::from_static(b"ready\n"),
+            },
+            false => Self::error(
+                503,
+                "server_error",
+                Refusal::Outage,
+                "The gateway has yet to reach its store.",
+            ),
+        }
     }
 
     /// `chance` is random, from 0 to 1. Clients add no jitter of their own.
@@ -153,8 +185,7 @@ impl Reply {
     }
 
     pub fn mismatch() -> Self {
-        let message =
-            "The backend's vectors do not fit the inputs that it was sent, or those in the cache.";
+        let message = "The backend's vectors do not fit the inputs that it was sent, or those in the cache. Try again.";
         Self::error(502, "server_error", Refusal::BackendMismatch, message)
     }
 

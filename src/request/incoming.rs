@@ -9,6 +9,18 @@ pub trait Incoming {
     fn property(&self, path: &[&str]) -> Option<Vec<u8>>;
     /// Part of the bytes that Envoy holds for the filter.
     fn body(&self, part: Range<usize>) -> Option<Vec<u8>>;
+
+    /// The same, with only a little of it in the filter's memory at a time.
+    fn pieces(&self, part: Range<usize>, each: &mut dyn FnMut(&[u8])) {
+        const PIECE: usize = 64 << 10;
+        for start in part.clone().step_by(PIECE) {
+            each(
+                &self
+                    .body(start..part.end.min(start + PIECE))
+                    .unwrap_or_default(),
+            );
+        }
+    }
 }
 
 /// The path and the query.

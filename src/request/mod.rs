@@ -22,15 +22,18 @@ use self::incoming::split_target;
 pub use self::metadata::Metadata;
 pub use self::query::Parameter;
 pub use self::routing::{
-    Destination, NAME_ROUTES_VARIABLE, ROUTE_HEADER, Routed, UNCLEAR_ROUTE, destination, route,
+    Destination, NAME_ROUTES_VARIABLE, READY_PATH, ROUTE_HEADER, Routed, Routing, UNCLEAR_ROUTE,
+    destination, route,
 };
 pub use self::value::Value;
-use crate::forecast::{Forecast, PromptMeter};
+use crate::api_call::ApiCall;
+use crate::body::{BodyScanner, Facts, Need, Scanned, Unreadable};
+use crate::forecast::Forecast;
 use crate::headers::Headers;
-use crate::json::{Node, Tree};
+use crate::json::{Pointer, Tree};
 use crate::outcome::{Bypass, Refusal};
 use crate::policy::path::{self, Segments};
-use crate::policy::{Condition, Purpose, Route, Source};
+use crate::policy::{Api, Condition, Mode, Purpose, Route, Source};
 
 /// Why the headers alone show that the body is not worth reading.
 pub fn unreadable_body(headers: &Headers, max_body: usize) -> Option<Bypass> {
@@ -38,7 +41,7 @@ pub fn unreadable_body(headers: &Headers, max_body: usize) -> Option<Bypass> {
         Some(Bypass::Method)
     } else if headers.codings().next().is_some() {
         Some(Bypass::Compressed)
-    } else if headers.is_upload() {
+    } else if headers.is_upload() || headers.has_foreign_charset() {
         Some(Bypass::NotJson)
     } else {
         let too_large = headers.number("content-length")? > max_body as u64;
@@ -46,19 +49,11 @@ pub fn unreadable_body(headers: &Headers, max_body: usize) -> Option<Bypass> {
     }
 }
 
-/// A model's name as usage records it. Clients choose it, so it is bounded.
-pub fn model_name(written: &str) -> Rc<str> {
-    const LONGEST: usize = 128;
-    let start = written.get(..written.floor_char_boundary(LONGEST));
-    start
-        .unwrap_or_default()
-        .replace(char::is_control, "?")
-        .into()
-}
-
 #[derive(Clone, Copy)]
 pub enum Body<'a> {
     Whole(&'a [u8]),
+    /// Envoy holds all of it, which has this size. The guards read it, and the cache does not.
+    Held(usize, Bypass),
     Unread(Bypass),
 }
 
@@ -68,6 +63,8 @@ pub struct Asked<'a> {
     pub body: Body<'a>,
     incoming: &'a dyn Incoming,
     tree: OnceCell<Result<Option<Tree<'a>>, Bypass>>,
+    scanned: OnceCell<Scanned>,
+    api_call: OnceCell<Option<ApiCall>>,
     metadata: OnceCell<Option<Metadata>>,
     caller: OnceCell<Option<String>>,
 }
@@ -85,6 +82,8 @@ impl<'a> Asked<'a> {
             body,
             incoming,
             tree: OnceCell::new(),
+            scanned: OnceCell::new(),
+            api_call: OnceCell::new(),
             metadata: OnceCell::new(),
             caller: OnceCell::new(),
         }
@@ -95,7 +94,7 @@ impl<'a> Asked<'a> {
         let parsed = self.tree.get_or_init(|| match self.body {
             Body::Whole([]) => Ok(None),
             Body::Whole(bytes) => Tree::parse(bytes).map(Some),
-            Body::Unread(why) => Err(why),
+            Body::Held(_, why) | Body::Unread(why) => Err(why),
         });
         parsed.as_ref().map(Option::as_ref).map_err(|why| *why)
     }
@@ -104,32 +103,102 @@ impl<'a> Asked<'a> {
         self.parsed().ok().flatten()
     }
 
-    /// For a body that is whole. Any other needs a [`PromptMeter`].
-    pub fn forecast(&self) -> Forecast {
-        if let Some(tree) = self.route.is_inspected().then(|| self.tree()).flatten() {
-            let exceptions = &self.route.prepares_unless;
-            return Forecast {
-                skips_preparing: exceptions.iter().any(|condition| self.meets(condition)),
-                ..Forecast::of_body(tree, self.route)
-            };
-        }
-        let mut meter = PromptMeter::new(self.headers);
-        if let (Body::Whole(body), true) = (self.body, self.route.is_inspected()) {
-            meter.feed(body);
-        }
-        Forecast::of_prompt(meter.tokens(), self.route)
+    /// What the body says. Of one that is `Unread`, only the size is known.
+    pub fn facts(&self) -> &Facts {
+        &self.scanned().facts
     }
 
-    /// Empty if the request names none, and `None` if its body cannot be read.
-    pub fn model(&self) -> Option<Rc<str>> {
-        let tree = self.route.is_inspected().then(|| self.parsed().ok())??;
-        let member = tree.and_then(|tree| tree.root().member("model"));
-        Some(model_name(
-            member
-                .map(Node::seen)
-                .and_then(|seen| seen.as_name())
-                .unwrap_or_default(),
-        ))
+    fn scanned(&self) -> &Scanned {
+        self.scanned.get_or_init(|| {
+            let known = |facts| Scanned {
+                facts,
+                sources: Vec::new(),
+            };
+            let scanner = || {
+                BodyScanner::new(
+                    self.route,
+                    self.headers,
+                    matches!(self.body, Body::Held(..)),
+                )
+            };
+            match (self.body, self.tree()) {
+                (Body::Whole([]), _) => known(Facts {
+                    model: Some(Rc::default()),
+                    ..Facts::unread(0, None, self.route)
+                }),
+                (_, Some(tree)) => {
+                    let mut facts = Facts::of_tree(tree, self.route);
+                    facts.forecast.skips_preparing = self
+                        .route
+                        .prepares_unless
+                        .iter()
+                        .any(|condition| self.meets(condition));
+                    known(facts)
+                }
+                (Body::Whole(bytes), None) => {
+                    let mut scanner = scanner();
+                    scanner.feed(bytes);
+                    scanner.finish()
+                }
+                (Body::Held(size, _), None) => {
+                    let mut scanner = scanner();
+                    self.incoming
+                        .pieces(0..size, &mut |piece| scanner.feed(piece));
+                    scanner.finish()
+                }
+                (body, None) => {
+                    let doubt = match body {
+                        Body::Unread(Bypass::TooLarge) => Unreadable::TooLarge,
+                        Body::Unread(Bypass::Compressed) => Unreadable::Coding,
+                        _ => Unreadable::Unseen,
+                    };
+                    known(Facts::unread(scanner().tokens(), Some(doubt), self.route))
+                }
+            }
+        })
+    }
+
+    /// How far the route's guards depend on the body. The headers alone decide that.
+    pub fn need(&self) -> Need {
+        let route = self.route;
+        let is_upload = || matches!(self.api_call(), Some(ApiCall::Known(call)) if call.is_upload);
+        if route.guards_objects() && !is_upload() {
+            return Need::Always;
+        }
+        let has_guards = route.reserves_tokens() || !route.guarded_pointers.is_empty();
+        if !has_guards || route.mode == Mode::Shadow || self.headers.has("upgrade") {
+            return Need::Nothing;
+        }
+        match route.reserves_tokens().then(|| self.purpose()) {
+            Some(Purpose::Generates) if route.api != Api::Json => Need::Always,
+            Some(Purpose::Free) if route.guarded_pointers.is_empty() => Need::Nothing,
+            _ if self.headers.is_upload() => Need::Nothing,
+            _ => Need::IfJson,
+        }
+    }
+
+    /// What it is in a provider's API. `None` if servers differ on that.
+    pub fn api_call(&self) -> Option<&ApiCall> {
+        let call = self.api_call.get_or_init(|| {
+            let (method, written) = (self.method(), self.path());
+            if path::is_plain(written) {
+                return Some(ApiCall::of(
+                    method,
+                    &Vec::from_iter(written.split(|&byte| byte == b'/')),
+                ));
+            }
+            let of_reading = |reading: Segments<'_>| {
+                ApiCall::of(
+                    method,
+                    &Vec::from_iter(reading.iter().map(|segment| &**segment)),
+                )
+            };
+            let mut calls = path::readings(written).into_iter().map(of_reading);
+            calls
+                .next()
+                .filter(|first| calls.all(|other| other == *first))
+        });
+        call.as_ref()
     }
 
     /// Only a condition on the body can hold.
@@ -141,6 +210,11 @@ impl<'a> Asked<'a> {
         !found.is_empty() && found.iter().all(|node| test.passes(node))
     }
 
+    /// Whether it holds for any of the values that it points at.
+    pub fn meets_in_part(&self, condition: &Condition) -> bool {
+        matches!((condition, self.tree()), (Condition::At(pointer, test), Some(tree)) if tree.select(pointer).iter().any(|node| test.passes(node)))
+    }
+
     pub fn prepares(&self, forecast: Forecast) -> bool {
         !self.route.prepares_unless.is_empty() && !forecast.skips_preparing
     }
@@ -150,8 +224,11 @@ impl<'a> Asked<'a> {
         if self.headers.has("upgrade") {
             return Purpose::Unknown;
         }
-        let method = self.headers.first(":method").unwrap_or_default();
-        (self.route.calls).purpose(method, self.path(), &self.route.matcher.target)
+        (self.route.calls).purpose(self.method(), self.path(), &self.route.matcher.target)
+    }
+
+    pub fn method(&self) -> &'a [u8] {
+        self.headers.first(":method").unwrap_or_default()
     }
 
     pub fn wants_stream(&self, forecast: Forecast) -> bool {
@@ -216,9 +293,10 @@ impl<'a> Asked<'a> {
             }
             Source::Query(name) => self.parameter(name),
             Source::Param(name) => Value::of_lines(self.path_parameter(name)),
-            Source::Body(pointer) => self.tree().map_or(Value::Missing, |tree| {
-                Value::of_nodes(&tree.select(pointer))
-            }),
+            Source::Body(pointer) => match self.tree() {
+                Some(tree) => Value::of_nodes(&tree.select(pointer)),
+                None => self.scanned_value(pointer).unwrap_or(Value::Missing),
+            },
             Source::Value(text) => Value::Text(text.as_bytes().into()),
             Source::Claim(name) => self.claim(name),
             Source::Metadata(path) => {
@@ -234,6 +312,21 @@ impl<'a> Asked<'a> {
             }
             Source::Caller => Value::of_lines(self.caller().map(|digest| digest.as_bytes().into())),
             Source::ClientIp => Value::of_lines(self.client_ip().map(|ip| ip.into_bytes().into())),
+        }
+    }
+
+    fn scanned_value(&self, pointer: &Pointer) -> Option<Value<'_>> {
+        let place = self
+            .route
+            .guarded_pointers
+            .iter()
+            .position(|guarded| guarded == pointer)?;
+        let texts = self.scanned().sources.get(place)?;
+        let mut values = texts.iter().map(|text| Value::of_text(text.as_bytes()));
+        if texts.len() > 1 {
+            Some(Value::Set(values.collect()))
+        } else {
+            values.next()
         }
     }
 
@@ -254,7 +347,9 @@ impl<'a> Asked<'a> {
                 .map(Cow::from);
         }
         // All readings that fit the route agree, or the request has been refused.
-        let fits = |reading: &Segments<'_>| target.matches(reading.iter().map(|s| &**s), |_| false);
+        let fits = |reading: &Segments<'_>| {
+            target.matches_loosely(&Vec::from_iter(reading.iter().map(|s| &**s)))
+        };
         path::readings(written)
             .into_iter()
             .find(fits)?

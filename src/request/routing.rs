@@ -7,13 +7,33 @@ use std::rc::Rc;
 use super::incoming::{Incoming, split_target};
 use crate::headers::Headers;
 use crate::policy::path::{self, Segments};
-use crate::policy::{Policy, Route};
+use crate::policy::{Matcher, Policy, Route, Target};
 
 /// Set in the filter's environment, it has the filter write each request's [`Destination`] in a header.
 pub const NAME_ROUTES_VARIABLE: &str = "RAGWEIR_NAME_ROUTES";
 pub const ROUTE_HEADER: &str = "ragweir-route";
 /// That header's value for [`Destination::Unclear`]. No route can have this name.
 pub const UNCLEAR_ROUTE: &str = "?";
+
+/// The filter answers this itself, for a health check.
+pub const READY_PATH: &str = "/_ragweir/ready";
+
+pub enum Routing<'p> {
+    /// With the first route that matches.
+    Routed(Routed<'p>),
+    Unrouted,
+    Preflight,
+    ReadinessCheck,
+}
+
+impl<'p> Routing<'p> {
+    pub fn routed(self) -> Option<Routed<'p>> {
+        match self {
+            Self::Routed(routed) => Some(routed),
+            _ => None,
+        }
+    }
+}
 
 pub struct Routed<'p> {
     pub route: &'p Rc<Route>,
@@ -48,35 +68,67 @@ struct Match<'p> {
     may_stray: bool,
 }
 
-/// The first route that matches. `None` passes untouched.
 /// When a match is `likely`, all headers are fetched at once, and otherwise the path alone at first.
-pub fn route<'p>(policy: &'p Policy, incoming: &impl Incoming, likely: bool) -> Option<Routed<'p>> {
+pub fn route<'p>(policy: &'p Policy, incoming: &impl Incoming, likely: bool) -> Routing<'p> {
     let all = likely.then(|| incoming.headers());
-    let Match {
+    let found = match header(incoming, all.as_ref(), ":path") {
+        Some(target) if split_target(&target).0 == READY_PATH.as_bytes() => {
+            return Routing::ReadinessCheck;
+        }
+        Some(target) => find(policy, incoming, all.as_ref(), &target),
+        None => None,
+    };
+    let Some(Match {
         route,
         is_ambiguous,
         ..
-    } = find(policy, incoming, all.as_ref())?;
-    let headers = (!route.is_exempt()).then(|| all.unwrap_or_else(|| incoming.headers()))?;
-    let is_preflight = headers.first(":method") == Some(b"OPTIONS")
-        && headers.has("origin")
-        && headers.has("access-control-request-method");
-    (!is_preflight).then_some(Routed {
-        route,
-        headers,
-        is_ambiguous,
-    })
+    }) = found
+    else {
+        return if is_preflight(incoming, all.as_ref()) {
+            Routing::Preflight
+        } else {
+            Routing::Unrouted
+        };
+    };
+    let headers = all.unwrap_or_else(|| incoming.headers());
+    match is_preflight(incoming, Some(&headers)) {
+        true => Routing::Preflight,
+        false => Routing::Routed(Routed {
+            route,
+            headers,
+            is_ambiguous: is_ambiguous && !route.is_exempt(),
+        }),
+    }
+}
+
+fn header<'a>(
+    incoming: &impl Incoming,
+    all: Option<&'a Headers>,
+    name: &str,
+) -> Option<Cow<'a, [u8]>> {
+    match all {
+        Some(headers) => headers.first(name).map(Cow::Borrowed),
+        None => incoming.header(name).map(Cow::Owned),
+    }
+}
+
+fn is_preflight(incoming: &impl Incoming, all: Option<&Headers>) -> bool {
+    let header = |name| header(incoming, all, name);
+    header(":method").as_deref() == Some(b"OPTIONS")
+        && header("origin").is_some()
+        && header("access-control-request-method").is_some()
 }
 
 /// Envoy could match paths itself, but would then disagree with the filter about some spellings.
 pub fn destination<'p>(policy: &'p Policy, incoming: &impl Incoming) -> Destination<'p> {
-    match find(policy, incoming, None) {
+    let Some(target) = incoming.header(":path") else {
+        return Destination::Unrouted;
+    };
+    match find(policy, incoming, None, &target) {
         Some(found) if found.is_ambiguous || found.may_stray => Destination::Unclear,
         Some(found) => Destination::Route(&found.route.name),
-        None => match incoming.header(":path") {
-            Some(target) if path::climbs(split_target(&target).0) => Destination::Unclear,
-            _ => Destination::Unrouted,
-        },
+        None if path::climbs(split_target(&target).0) => Destination::Unclear,
+        None => Destination::Unrouted,
     }
 }
 
@@ -84,33 +136,58 @@ fn find<'p>(
     policy: &'p Policy,
     incoming: &impl Incoming,
     all: Option<&Headers>,
+    target: &[u8],
 ) -> Option<Match<'p>> {
-    let header = |name| match all {
-        Some(headers) => headers.first(name).map(Cow::Borrowed),
-        None => incoming.header(name).map(Cow::Owned),
-    };
-    let target = header(":path")?;
-    let written = split_target(&target).0;
+    let written = split_target(target).0;
     let (method, envoy_route) = (OnceCell::new(), OnceCell::new());
     let is_chosen = |name: &str| {
         let chosen = envoy_route.get_or_init(|| incoming.property(&["xds", "route_name"]));
         chosen.as_deref() == Some(name.as_bytes())
     };
-    let takes_method = |route: &Route| {
-        let used = || method.get_or_init(|| header(":method")).as_deref();
-        let methods = &route.matcher.methods;
-        methods.is_empty()
+    let takes_the_rest = |route: &Route| {
+        let used = || {
+            method
+                .get_or_init(|| header(incoming, all, ":method"))
+                .as_deref()
+        };
+        let Matcher {
+            methods,
+            header: wanted,
+            ..
+        } = &route.matcher;
+        (methods.is_empty()
             || methods
                 .iter()
-                .any(|listed| used() == Some(listed.as_bytes()))
+                .any(|listed| used() == Some(listed.as_bytes())))
+            && wanted
+                .as_ref()
+                .is_none_or(|name| header(incoming, all, name).is_some())
     };
-    let first = |takes_path: &dyn Fn(&Route) -> bool| {
-        (policy.routes.iter()).find(|route| takes_path(route) && takes_method(route))
+    let first = |segments: &[&[u8]]| {
+        let routes = || policy.routes.iter();
+        let takes = |route: &&Rc<Route>| {
+            route
+                .matcher
+                .target
+                .matches(segments.iter().copied(), is_chosen)
+                && takes_the_rest(route)
+        };
+        let exact = routes().find(takes);
+        if exact.is_some_and(|route| matches!(route.matcher.target, Target::Path(_))) {
+            return exact;
+        }
+        // Some backends take it for an earlier route's path, whose limits it must not slip past.
+        let mut earlier = routes().take(exact.map_or(usize::MAX, |route| route.index));
+        let nearly_takes = |route: &&Rc<Route>| {
+            !route.is_exempt()
+                && route.matcher.target.matches_loosely(segments)
+                && takes_the_rest(route)
+        };
+        earlier.find(nearly_takes).or(exact)
     };
     if path::is_plain(written) {
-        let segments = || written.split(|&byte| byte == b'/');
         return Some(Match {
-            route: first(&|route| route.matcher.target.matches(segments(), is_chosen))?,
+            route: first(&Vec::from_iter(written.split(|&byte| byte == b'/')))?,
             is_ambiguous: false,
             may_stray: false,
         });
@@ -118,8 +195,7 @@ fn find<'p>(
     let readings = path::readings(written);
     let count = readings.len();
     let routed = Vec::from_iter(readings.into_iter().filter_map(|reading| {
-        let segments = || reading.iter().map(|segment| &**segment);
-        let route = first(&|route| route.matcher.target.matches(segments(), is_chosen))?;
+        let route = first(&Vec::from_iter(reading.iter().map(|segment| &**segment)))?;
         Some((route, parameters(route, reading)))
     }));
     let may_stray = routed.len() < count || path::climbs(written);

@@ -10,6 +10,7 @@ use ragweir_protocol::{
 
 use super::cache::{CachedAnswer, Vouch};
 use super::info::RequestInfo;
+use super::spaces::Spaces;
 use crate::budget::Loan;
 use crate::items::{self, Inputs};
 use crate::time::Time;
@@ -80,10 +81,12 @@ impl Batch {
                     .sum::<usize>(),
         );
         let suits = |item: &Item| {
-            info.freshness.accepts(
+            let (age, fresh_for) = (
                 Duration::from_millis(item.age_ms),
                 Duration::from_millis(item.fresh_ms),
-            )
+            );
+            // An earlier release stored blank ones.
+            info.freshness.accepts(age, fresh_for) && !items::is_blank(&item.vector)
         };
         self.items.extend(
             page.items
@@ -91,6 +94,25 @@ impl Batch {
                 .map(|item| Some(item).filter(suits).unwrap_or_default()),
         );
         has_room
+    }
+
+    /// Vectors of a model that has since been replaced count as missing. Says whether there were any.
+    pub fn drop_outdated(&mut self, inputs: &Inputs, spaces: &mut Spaces, now: Time) -> bool {
+        let is_known = |item: &Item| !item.vector.is_empty();
+        let newest = spaces.newest(
+            inputs.rest,
+            self.items.iter().filter(|item| is_known(item)),
+            now,
+        );
+        let is_outdated = |item: &&mut Item| {
+            is_known(item) && newest.as_ref().is_some_and(|space| !space.holds(item))
+        };
+        self.items
+            .iter_mut()
+            .filter(is_outdated)
+            .map(std::mem::take)
+            .count()
+            > 0
     }
 
     pub fn missing(&self) -> Vec<usize> {

@@ -18,6 +18,7 @@ use super::queue::{QueueName, Turn};
 use super::response::Response;
 use crate::answer::{Finish, Watcher};
 use crate::budget::Loan;
+use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::items::Vectors;
 use crate::outcome::{Outcome, Overload, Refusal};
@@ -101,6 +102,8 @@ pub enum FlightEvent {
 pub enum CallEvent {
     Begin(Reach),
     Turn(Turn),
+    /// Its pause for an object's record is over.
+    AskAgain,
     /// Envoy holds more of its tenant's bodies than that tenant's share.
     NoRoomForBody,
     Bridge(Response),
@@ -151,6 +154,7 @@ pub enum Resolution {
     Follow(Vouched, String),
     OverLimit(OverLimit),
     OverBudget(OverBudget),
+    Denied(Denial),
     Unpriced,
     Suspended,
     /// With the place of that limit among the route's.

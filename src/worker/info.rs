@@ -9,11 +9,14 @@ use ragweir_protocol::Found;
 use super::effect::CALL_HEADER;
 use super::limits::Charges;
 use crate::answer::{Expected, Watcher};
+use crate::body::Facts;
 use crate::budget::{Budget, Loan};
+use crate::denial::Denial;
 use crate::forecast::Forecast;
 use crate::headers::Headers;
 use crate::items::Inputs;
 use crate::key::{self, Comparable, Keyed, Turn};
+use crate::objects::ObjectUse;
 use crate::outcome::Bypass;
 use crate::policy::{Cache, Price, Prices, Route};
 use crate::request::{Asked, Body, Freshness};
@@ -49,13 +52,6 @@ impl Caching {
     }
 }
 
-/// What a body says of its cost.
-#[derive(Clone)]
-pub struct Parsed {
-    pub forecast: Forecast,
-    pub model: Option<Rc<str>>,
-}
-
 /// What was worked out before it was clear that a request is no local hit.
 pub struct Arrival {
     pub tenant: Rc<str>,
@@ -63,7 +59,7 @@ pub struct Arrival {
     pub caching: Caching,
     pub freshness: Freshness,
     /// If the body was parsed for its key, now or earlier.
-    pub known: Option<Parsed>,
+    pub known: Option<Facts>,
     pub inputs: Option<Box<Inputs>>,
     pub passing_prompt: Option<PassingPrompt>,
 }
@@ -77,6 +73,8 @@ pub struct RequestInfo {
     pub expected: Expected,
     /// Empty if the request names none, and `None` if its body was not read.
     pub model: Option<Rc<str>>,
+    /// Only on a route that guards them.
+    pub objects: Option<ObjectUse>,
     pub callers: Vec<String>,
     pub namespaces: Vec<String>,
     pub sessions: Vec<String>,
@@ -100,14 +98,31 @@ pub struct SavedRequest {
 }
 
 impl RequestInfo {
-    pub fn new(arrival: Arrival, asked: &Asked<'_>, charges: &Charges, budget: &Budget) -> Self {
+    /// Fails if the route's guards cannot read the request, or see at once that it must not pass.
+    pub fn new(
+        arrival: Arrival,
+        asked: &Asked<'_>,
+        charges: &Charges,
+        budget: &Budget,
+    ) -> Result<Self, Denial> {
         let route = asked.route;
         let passing = (arrival.passing_prompt.as_ref())
             .map(|tokens| Forecast::of_prompt(tokens.get(), route));
-        let Parsed { forecast, model } = arrival.known.unwrap_or_else(|| Parsed {
-            forecast: passing.unwrap_or_else(|| asked.forecast()),
-            model: asked.model(),
-        });
+        let facts = arrival.known.as_ref().unwrap_or_else(|| asked.facts());
+        if let Some(why) = facts.refusal(|| asked.need()) {
+            return Err(Denial::Unreadable(why.clone()));
+        }
+        let shared = route
+            .account
+            .as_ref()
+            .and_then(|account| account.objects.as_ref());
+        let objects = shared
+            .map(|shared| ObjectUse::of(asked, facts.mentions.as_deref(), shared))
+            .transpose()?;
+        let (forecast, model) = (
+            passing.unwrap_or(facts.forecast),
+            facts.model.clone().filter(|_| route.is_inspected()),
+        );
         let mut info = Self {
             turn: (route.cache.as_ref()).and_then(|cache| key::turn(asked, cache, &arrival.tenant)),
             route: route.clone(),
@@ -117,10 +132,12 @@ impl RequestInfo {
             freshness: arrival.freshness,
             expected: Expected {
                 purpose: asked.purpose(),
-                stream: route.is_inspected() && asked.wants_stream(forecast),
+                makes: objects.as_ref().map(|used| used.makes).unwrap_or_default(),
+                stream: route.reads_answers() && asked.wants_stream(forecast),
                 prepares: asked.prepares(forecast),
             },
             model,
+            objects,
             callers: Vec::new(),
             namespaces: Vec::new(),
             sessions: Vec::new(),
@@ -153,7 +170,7 @@ impl RequestInfo {
                 info.live = SavedRequest::of(asked, charges, &[], budget.open(&info.tenant));
             }
         }
-        info
+        Ok(info)
     }
 
     pub fn cache(&self) -> Option<&Cache> {

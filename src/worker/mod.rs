@@ -16,12 +16,14 @@ mod flight;
 mod info;
 mod limits;
 mod link;
+mod objects;
 mod queue;
 mod recent_count;
 mod report;
 mod request;
 mod response;
 mod services;
+mod spaces;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -45,9 +47,11 @@ use self::response::Response;
 use self::services::Services;
 use crate::answer::{Undecodable, Watcher};
 use crate::collections::{Map, Seed};
+use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::metrics::Counter;
-use crate::policy::{Policy, Route};
+use crate::policy::{Account, Policy, Route};
+use crate::reply::Reply;
 use crate::request::Asked;
 use crate::time::Time;
 
@@ -148,7 +152,7 @@ impl Worker {
 
     /// For a request whose path backends read in different ways.
     pub fn refuse_path(&mut self, id: RequestId, route: &Route) {
-        request::refuse_path(id, route, &mut self.services);
+        request::deny(id, route, &Denial::PathAmbiguous, &mut self.services);
     }
 
     /// For a request whose tenant has too many bytes of bodies held by the host.
@@ -247,6 +251,33 @@ impl Worker {
         );
     }
 
+    /// A response's headers as a tenant may see them, and the names of those that it may not. Fails with
+    /// the head of a failure if the backend has refused the gateway's key.
+    pub fn screen(
+        &mut self,
+        now: Time,
+        account: &Account,
+        headers: &Headers,
+    ) -> Result<(Headers, Vec<String>), Headers> {
+        if headers.number(":status") != Some(401) {
+            return Ok(account.screen(headers));
+        }
+        self.services.report.key_refused(&account.key_variable, now);
+        Err(Reply::key_refused().head())
+    }
+
+    /// The same for a call that the worker has made itself.
+    fn screen_own(&mut self, now: Time, id: CallId, headers: Headers) -> Result<Headers, Headers> {
+        match self
+            .calls
+            .get(&id)
+            .and_then(|call| call.info().route.account.clone())
+        {
+            Some(account) => self.screen(now, &account, &headers).map(|(kept, _)| kept),
+            None => Ok(headers),
+        }
+    }
+
     /// `None` unless the policy has `access_log`. Call it once for each request.
     pub fn take_log_fields(&mut self, id: RequestId) -> Option<LogFields> {
         self.services.report.take_log_fields(id)
@@ -264,6 +295,16 @@ impl Worker {
     }
 
     pub fn tap_began(&mut self, now: Time, id: CallId, headers: Headers, ended: bool) {
+        match self.screen_own(now, id, headers) {
+            Ok(headers) => self.show_tap(now, id, headers, ended),
+            Err(failure) => {
+                self.show_tap(now, id, failure, false);
+                self.tap_went_on(now, id, Reply::key_refused().body, true);
+            }
+        }
+    }
+
+    fn show_tap(&mut self, now: Time, id: CallId, headers: Headers, ended: bool) {
         let watcher = self
             .calls
             .get(&id)
@@ -330,9 +371,9 @@ impl Worker {
                 (Addressee::Call(id), Got(got)) => Message::Call(id, CallEvent::Bridge(got)),
                 (Addressee::Call(id), Shed) => Message::Call(id, CallEvent::Shed),
                 (Addressee::Account(owner), completion) => {
-                    self.services
-                        .accounts
-                        .answered(&owner, completion.response().result.is_some());
+                    let result = completion.response().result;
+                    self.services.objects.hear(&owner, result.as_ref());
+                    self.services.accounts.answered(&owner, result.is_some());
                     self.run(now, None);
                     continue;
                 }
@@ -367,7 +408,12 @@ impl Worker {
                     continue;
                 }
                 (Addressee::Announcer, completion) => {
-                    self.announcer.answered(completion.response().result, now);
+                    let result = completion.response().result;
+                    // Redis is there, so an idle worker can become ready.
+                    if result.is_some() && !self.services.settings.were_ever_known() {
+                        self.services.knows_settings();
+                    }
+                    self.announcer.answered(result, now);
                     continue;
                 }
                 (Addressee::Settings, completion) => {
@@ -435,8 +481,9 @@ impl Worker {
                 self.run(now, Some(Message::Call(id, CallEvent::Published(reply))));
             }
             CalloutId::Refresh(id) => {
+                let (Ok(headers) | Err(headers)) = self.screen_own(now, id, headers.clone());
                 let began = self.calls.get(&id).map(|call| {
-                    let mut watcher = services.watcher(call.info(), headers, false);
+                    let mut watcher = self.services.watcher(call.info(), &headers, false);
                     _ = watcher.feed(&body, true);
                     Message::Call(
                         id,
@@ -464,6 +511,9 @@ impl Worker {
             .filter(|(_, flight)| flight.is_overdue(now))
         {
             services.tell_flight(id, FlightEvent::WaitTimedOut);
+        }
+        while let Some(call) = services.objects.next_due(now) {
+            services.tell_call(call, CallEvent::AskAgain);
         }
         services.hot.drop_cooled(now);
         let is_down = services.link.is_down();
@@ -553,6 +603,15 @@ impl Worker {
     pub fn set_siblings(&mut self, workers: u32) {
         self.services.limits.set_siblings(workers);
         self.services.queues.set_siblings(workers);
+    }
+
+    /// Whether it can serve every route. A later outage is for each route's `outage` to deal with.
+    pub fn is_ready(&mut self, now: Time) -> bool {
+        self.services.now = now;
+        if !self.services.settings.were_ever_known() {
+            self.services.knows_settings();
+        }
+        self.services.settings.were_ever_known()
     }
 
     pub fn in_outage(&self) -> bool {

@@ -50,6 +50,8 @@ pub struct Reporter {
     warnings: Vec<String>,
     next_overload_report: Time,
     next_seldom_warning: Time,
+    /// By the key's variable.
+    next_key_warnings: Map<String, Time>,
     /// Why requests and answers were not cached, by route, since the last round.
     reasons: Map<Reason, u64>,
     /// `None` unless the policy has `access_log`.
@@ -67,6 +69,7 @@ impl Reporter {
             warnings: Vec::new(),
             next_overload_report: Time::LONG_AGO,
             next_seldom_warning: Time::LONG_AGO,
+            next_key_warnings: seed.map(),
             reasons: seed.map(),
             access_log: policy.access_log.then(|| seed.map()),
             by_tenant: seed.map(),
@@ -96,7 +99,7 @@ impl Reporter {
             fields.outcome = Some(outcome);
         }
         match outcome {
-            Outcome::Hit(_) => self.advisor.worked(route),
+            Outcome::Hit(_) => self.advisor.hit(route),
             Outcome::Bypass(why) => {
                 *self
                     .reasons
@@ -106,6 +109,29 @@ impl Reporter {
             }
             _ => {}
         }
+    }
+
+    pub fn split_by_credentials(&mut self, route: &Route, now: Time) {
+        self.warnings
+            .extend(self.advisor.split_by_credentials(route, now));
+    }
+
+    pub fn key_refused(&mut self, variable: &str, now: Time) {
+        let due = self
+            .next_key_warnings
+            .entry(variable.to_owned())
+            .or_insert(Time::LONG_AGO);
+        if now >= *due {
+            *due = now + OVERLOAD_REPORT_EVERY;
+            self.warn(format!("the backend refuses the key in the variable {variable}: give it a valid key, and restart"));
+        }
+    }
+
+    pub fn unrecorded(&mut self, tenant: &str, now: Time) {
+        self.warn_seldom(
+            format!("too many objects of tenant {tenant:?} wait for Redis, so it cannot use some"),
+            now,
+        );
     }
 
     pub fn event(&mut self, route: &Route, event: Event) {
@@ -174,7 +200,7 @@ impl Reporter {
         let why = match status {
             Some(StoreStatus::Stored) => {
                 self.event(route, Event::Stored);
-                return self.advisor.worked(route);
+                return self.advisor.stored(route);
             }
             Some(StoreStatus::NoRoom) => Unstored::NoRoom,
             Some(StoreStatus::Purged) => Unstored::Purged,

@@ -18,8 +18,10 @@ use super::event::{
 use super::info::RequestInfo;
 use super::limits::{Balances, BucketRef, Charges, Closing, Limits};
 use super::link::Link;
+use super::objects::ObjectGuard;
 use super::queue::Queues;
 use super::report::Reporter;
+use super::spaces::Spaces;
 use crate::answer::{Finish, Room, Watcher};
 use crate::collections::{Map, Seed};
 use crate::headers::Headers;
@@ -37,9 +39,11 @@ pub struct Services {
     pub marks: Marks,
     pub hot: HotKeys,
     pub known_keys: KnownKeys,
+    pub spaces: Spaces,
     pub limits: Limits,
     pub balances: Balances,
     pub queues: Queues,
+    pub objects: ObjectGuard,
     pub accounts: Accounts,
     pub settings: TenantSettings,
     pub conversations: Conversations,
@@ -80,9 +84,11 @@ impl Services {
             marks: Marks::new(seed),
             hot: HotKeys::new(seed),
             known_keys: KnownKeys::new(seed, secret),
+            spaces: Spaces::new(seed),
             limits: Limits::new(seed),
             balances: Balances::new(seed),
             queues: Queues::new(random.fork(), seed),
+            objects: ObjectGuard::default(),
             accounts: Accounts::new(random.u64(..), seed),
             settings: TenantSettings::new(seed),
             conversations: Conversations::new(random.fork()),
@@ -270,7 +276,7 @@ impl Services {
         at: Time,
     ) {
         // A request that is refused before its body is read may have no tenant yet.
-        if route.mode.rules().counts_for_tenant && !tenant.is_empty() {
+        if route.mode.rules().counts_for_tenant && !route.only_guards && !tenant.is_empty() {
             let at = self.moment(at);
             let tally = self.accounts.tally(tenant);
             tally.count(

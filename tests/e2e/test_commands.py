@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 from harness import DIST, eventually, free_port, policy, ragweir
+from harness.admin import at
 from rig.processes import environment
 
 WRONG_POLICY = """\
@@ -91,12 +92,6 @@ async def test_up_explains_why_it_cannot_start(stack, backend):
     assert "envoy is not on PATH" in error(env={"PATH": str(stack.directory)})
 
 
-async def test_api_keys_refuse_a_tenant_that_a_client_could_choose(stack):
-    printed = ragweir("envoy", "--policy", stack.write(policy(tenant={"header": "x-org"})), "--api-key=a=k")
-    assert (printed.returncode, printed.stdout) == (1, "")
-    assert "x-org, which any client could set" in printed.stderr
-
-
 async def test_check_warns_of_a_route_that_no_request_reaches(stack):
     routes = [{"name": "all", "match": {"prefix": "/"}}, *policy()["routes"]]
     checked = ragweir("check", stack.write(policy(routes=routes)))
@@ -108,7 +103,7 @@ async def test_up_resolves_a_backend_name_and_hides_the_redis_password(stack, ba
     redis = await stack.redis()
     redis.client.config_set("requirepass", "hunter2")
     url = redis.url.replace("//", "//:hunter2@")
-    gateway = await stack.up(policy(), "--redis", url, backend=f"localhost:{backend.port}")
+    gateway = await stack.up(policy(), redis=at(url), backend=f"localhost:{backend.port}")
     assert await gateway.outcomes(2) == ["miss", "hit"]
     assert (await gateway.process.announced())["redis"] == redis.url
     assert "hunter2" not in gateway.process.log

@@ -1,6 +1,7 @@
 """Routes, tenants and sharing groups: who a request is taken to be."""
 
 from harness import policy
+from rig.envoy import http_filters
 
 ONE_A_DAY = {"daily": {"requests": "1/day"}}
 
@@ -43,7 +44,11 @@ async def test_every_source_can_name_the_tenant(stack, issuer):
     }
     fields = {name: {"tenant": source, "limits": ["daily"]} for name, (source, _) in sources.items()}
     fields["param"]["match"] = {"path": "/orgs/{org}/ask"}
-    gateway = await stack.up(policy(limits=ONE_A_DAY, routes=routes(**fields)), "--jwks", issuer.jwks)
+    config = stack.envoy_config(policy(limits=ONE_A_DAY, routes=routes(**fields)))
+    # As in an Envoy of the user's own, whose checks ragweir is not told of.
+    verifying = stack.envoy_config(policy(tenant={"claim": "org"}), "--jwks", issuer.jwks)
+    http_filters(config).insert(0, http_filters(verifying)[0])
+    gateway = await stack.envoy(config, await stack.bridge(await stack.redis()))
 
     for source, (_, request) in sources.items():
         base = {"path": f"/{source}", "headers": token(), "tenant": "not-this-one"}
@@ -93,7 +98,9 @@ async def test_credential_headers_replaces_the_usual_ones(stack):
 
 
 async def test_share_caller_follows_a_user_across_renewed_tokens(stack, issuer, backend):
-    gateway = await stack.up(policy(cache={"share": "caller"}), "--jwks", issuer.jwks)
+    gateway = await stack.up(
+        policy(cache={"share": "caller"}, tenant={"value": "all"}), "--jwks", issuer.jwks
+    )
 
     async def outcome(**claims):
         return (await gateway.ask(headers=issuer.bearer(**claims))).outcome
@@ -107,7 +114,7 @@ async def test_share_caller_follows_a_user_across_renewed_tokens(stack, issuer, 
 
 async def test_share_by_sources_needs_equal_values_and_compares_arrays_as_sets(stack, issuer):
     share = [{"claim": "groups"}, {"header": "x-region"}]
-    gateway = await stack.up(policy(cache={"share": share}), "--jwks", issuer.jwks)
+    gateway = await stack.up(policy(cache={"share": share}, tenant={"value": "all"}), "--jwks", issuer.jwks)
 
     async def outcome(region="eu", **claims):
         return (await gateway.ask(headers=issuer.bearer(**claims) | {"x-region": region})).outcome

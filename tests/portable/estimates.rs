@@ -1,10 +1,10 @@
 //! What a request is expected to cost.
 
-use ragweir::internal::{Forecast, Headers, PromptMeter, Tree, route};
+use ragweir::internal::{BodyScanner, Facts, Forecast, Headers, Tree, route};
 use ragweir::policy::Policy;
 use serde_json::{Value, json};
 
-use crate::oracles::sample;
+use crate::oracles::{route_of, sample};
 
 const PROSE: &str = "The river runs over the weir and down to the mill. ";
 
@@ -13,17 +13,18 @@ fn forecast(fields: &str, body: &Value) -> Forecast {
         "{{ tenant: {{ value: t }}, routes: [{{ name: r, match: {{ prefix: / }}, cache: {{ ttl: 1m, share: tenant }}, {fields} }}] }}"
     );
     let (policy, body) = (Policy::parse(&policy).unwrap(), body.to_string());
-    let route = route(&policy, &sample("/", b""), true).unwrap().route;
-    Forecast::of_body(&Tree::parse(body.as_bytes()).unwrap(), route)
+    let route = route(&policy, &sample("/", b""), true)
+        .routed()
+        .unwrap()
+        .route;
+    Facts::of_tree(&Tree::parse(body.as_bytes()).unwrap(), route).forecast
 }
 
 /// After the first `seen` bytes.
 fn metered(kind: &str, body: &[u8], seen: usize) -> u64 {
     let length = body.len().to_string();
-    let mut meter = PromptMeter::new(&Headers::from_iter([
-        ("content-type", kind),
-        ("content-length", &length),
-    ]));
+    let headers = Headers::from_iter([("content-type", kind), ("content-length", &length)]);
+    let mut meter = BodyScanner::new(&route_of("json"), &headers, false);
     body[..seen.min(body.len())]
         .chunks(777)
         .for_each(|piece| meter.feed(piece));

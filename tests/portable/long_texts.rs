@@ -2,7 +2,7 @@
 //! same rules applied to one character after another.
 
 use fastrand::Rng;
-use ragweir::internal::{Forecast, Tree, canonical, explain, route};
+use ragweir::internal::{Facts, Tree, canonical, explain, route};
 use ragweir::policy::Policy;
 use serde_json::{Map, Value, json};
 
@@ -174,7 +174,10 @@ fn weight(text: &str) -> u64 {
 #[test]
 fn an_estimate_is_the_sum_of_its_characters_and_attachments() {
     let policy = Policy::parse(POLICY).unwrap();
-    let route = route(&policy, &sample("/", b""), true).unwrap().route;
+    let route = route(&policy, &sample("/", b""), true)
+        .routed()
+        .unwrap()
+        .route;
     let base64 = "azAZ09+/-_=mnopq";
     for seed in 0..250 {
         let random = &mut Rng::with_seed(seed);
@@ -192,7 +195,9 @@ fn an_estimate_is_the_sum_of_its_characters_and_attachments() {
         }
         let body = json!([text, 1]).to_string();
         assert_eq!(
-            Forecast::of_body(&Tree::parse(body.as_bytes()).unwrap(), route).prompt,
+            Facts::of_tree(&Tree::parse(body.as_bytes()).unwrap(), route)
+                .forecast
+                .prompt,
             weight(&text).div_ceil(100) + 1,
             "seed {seed}"
         );

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use ragweir::internal::{
-    self, Budget, Bypass, Cost, Counted, Expected, Failure, Finish, Forecast, Headers, Paths,
-    Pointer, Purpose, Room, Sample, Scanner, Testable, Tree, Unstored, Watcher, canonical, explain,
-    route,
+    self, Backend, BodyScanner, Budget, Bypass, Cost, Counted, Expected, Facts, Failure, Finish,
+    Forecast, Gateway, Headers, Makes, Paths, Pointer, Purpose, Room, Route, Sample, Scanner,
+    Testable, Tree, Unstored, Watcher, canonical, explain, route,
 };
 use ragweir::policy::Policy;
 use serde_json::Value;
@@ -16,13 +16,18 @@ pub const NDJSON: &str = "application/x-ndjson";
 pub const JSON: &str = "application/json";
 
 thread_local! {
-    /// A route on /API for each preset, and one that uses every source.
+    /// A route on /API for each preset, one that uses every source, and one that guards objects and tokens.
     static POLICY: Policy = {
         let route = |api| format!("{{ name: {api}, match: {{ path: /{api} }}, api: {api}, cache: {{ ttl: 1m, share: tenant }} }},");
         let sources = "{ name: sources, match: { path: '/kb/{kb}/ask' }, question: { query: q }, namespace: { param: kb }, \
             tenant: { cookie: t }, cache: { ttl: 1m, share: [caller, { query: g }], normalize: [case, width, whitespace], \
             time_sensitive: { phrases: [now, 今天], ttl: 1s }, conversation: { id: { body: /s/-1 } } } }";
-        Policy::parse(&format!("{{ tenant: {{ value: acme }}, routes: [{} {sources}] }}", APIS.iter().map(route).collect::<String>())).unwrap()
+        let guarded = "{ name: guarded, match: { path: /guarded }, api: openai-responses, tenant: client_ip, limits: [tpm] }";
+        let keyed = Backend { key: Some("KEY".into()), ..Backend::default() };
+        let gateway = Gateway { backends: [("guarded".into(), keyed)].into(), ..Gateway::default() };
+        let routes = format!("{} {sources}, {guarded}", APIS.iter().map(route).collect::<String>());
+        let policy = format!("{{ tenant: {{ value: acme }}, limits: {{ tpm: {{ llm_tokens: 9/min }} }}, routes: [{routes}] }}");
+        Policy::parse_for(&policy, &gateway).unwrap()
     };
 }
 
@@ -58,56 +63,71 @@ pub fn watch<'a>(
     chunks: impl IntoIterator<Item = &'a [u8]>,
     finish: Finish,
 ) -> Seen {
+    watch_on(&route_of(api), headers, chunks, finish)
+}
+
+pub fn route_of(name: &str) -> Rc<Route> {
     POLICY.with(|policy| {
-        let route = route(policy, &sample(&format!("/{api}"), b""), true)
+        route(policy, &sample(&format!("/{name}"), b""), true)
+            .routed()
             .unwrap()
-            .route;
-        let room = Room {
-            max_answer: 16_384,
-            loan: Budget::new(1 << 20).open(&"acme".into()),
-        };
-        let headers = Headers::from_iter(headers.iter().copied().chain([(":status", "200")]));
-        let expected = Expected {
-            purpose: Purpose::Generates,
-            stream: true,
-            prepares: false,
-        };
-        let mut watcher = Watcher::new(route, expected, &headers, Some(room));
-        chunks
-            .into_iter()
-            .for_each(|chunk| _ = watcher.feed(chunk, false));
-        match finish {
-            Finish::Complete => _ = watcher.feed(b"", true),
-            _ => watcher.end(finish),
-        }
-        let forecast = Forecast {
-            prompt: 100,
-            output: 1000,
-            ..Forecast::default()
-        };
-        let cost = watcher.cost(forecast);
-        let total = cost.tokens().unwrap_or(1100);
-        let consumption = watcher.consumption(total, forecast, "asked");
-        assert_eq!(
-            consumption.tokens.all_input() + consumption.tokens.all_output(),
-            total
-        );
-        let whole = watcher.take_whole(&[]);
-        Seen {
-            failure: watcher.failure(),
-            cost,
-            consumption,
-            found_nothing: whole.as_ref().is_ok_and(|whole| whole.found_nothing),
-            documents: whole
-                .iter()
-                .flat_map(|whole| &whole.documents)
-                .map(|used| used.id.clone())
-                .collect(),
-            stored: whole
-                .map(|whole| whole.body)
-                .map_err(|obstacle| obstacle.why),
-        }
+            .route
+            .clone()
     })
+}
+
+pub fn watch_on<'a>(
+    route: &Rc<Route>,
+    headers: &[(&str, &str)],
+    chunks: impl IntoIterator<Item = &'a [u8]>,
+    finish: Finish,
+) -> Seen {
+    let room = Room {
+        max_answer: 16_384,
+        loan: Budget::new(1 << 20).open(&"acme".into()),
+    };
+    let headers = Headers::from_iter(headers.iter().copied().chain([(":status", "200")]));
+    let expected = Expected {
+        purpose: Purpose::Generates,
+        stream: true,
+        prepares: false,
+        makes: Makes::Nothing,
+    };
+    let mut watcher = Watcher::new(route, expected, &headers, Some(room));
+    chunks
+        .into_iter()
+        .for_each(|chunk| _ = watcher.feed(chunk, false));
+    match finish {
+        Finish::Complete => _ = watcher.feed(b"", true),
+        _ => watcher.end(finish),
+    }
+    let forecast = Forecast {
+        prompt: 100,
+        output: 1000,
+        ..Forecast::default()
+    };
+    let cost = watcher.cost(forecast);
+    let total = cost.tokens().unwrap_or(1100);
+    let consumption = watcher.consumption(total, forecast, "asked");
+    assert_eq!(
+        consumption.tokens.all_input() + consumption.tokens.all_output(),
+        total
+    );
+    let whole = watcher.take_whole(&[]);
+    Seen {
+        failure: watcher.failure(),
+        cost,
+        consumption,
+        found_nothing: whole.as_ref().is_ok_and(|whole| whole.found_nothing),
+        documents: whole
+            .iter()
+            .flat_map(|whole| &whole.documents)
+            .map(|used| used.id.clone())
+            .collect(),
+        stored: whole
+            .map(|whole| whole.body)
+            .map_err(|obstacle| obstacle.why),
+    }
 }
 
 /// Where an answer is cut into chunks changes nothing, and what is stored is what came.
@@ -229,4 +249,44 @@ pub fn request(input: &[u8]) {
             .push(("x-unkeyed".to_owned(), input.to_vec()));
         assert_eq!(explain(policy, &request).key, key);
     });
+}
+
+/// What the guards make of a body that comes in pieces of this size.
+pub fn scanned(headers: &[(&str, &str)], body: &[u8], piece: usize) -> Facts {
+    let mut scanner = BodyScanner::new(
+        &route_of("guarded"),
+        &Headers::from_iter(headers.iter().copied()),
+        true,
+    );
+    body.chunks(piece).for_each(|piece| scanner.feed(piece));
+    scanner.finish().facts
+}
+
+/// The guards learn the same from a body however it is cut up, and whether or not the cache has parsed it.
+pub fn facts(body: &[u8]) {
+    // Of two doubts either may come first, and the scanner keeps only the start of a long name or number.
+    let comparable = |facts: Facts| {
+        facts
+            .doubt
+            .is_none()
+            .then_some((facts.forecast, facts.model, facts.mentions))
+    };
+    let shown = body.escape_ascii();
+    for headers in [
+        &[][..],
+        &[("content-type", "multipart/form-data; boundary=b")],
+    ] {
+        assert_eq!(
+            comparable(scanned(headers, body, 1)),
+            comparable(scanned(headers, body, usize::MAX)),
+            "{shown}"
+        );
+    }
+    if let (Ok(tree), ..=1024) = (Tree::parse(body), body.len()) {
+        assert_eq!(
+            comparable(Facts::of_tree(&tree, &route_of("guarded"))),
+            comparable(scanned(&[], body, 7)),
+            "{shown}"
+        );
+    }
 }

@@ -298,7 +298,7 @@ fn a_path_has_one_reading_or_is_refused() {
         ("/t/a/ask;v=1", "a"),
         ("/t%5Ca%5Cask", "a"),
         ("//t//a/./ask", "a"),
-        ("/t/%2e%2e/ask", ".."),
+        ("/t/%2e%2e/ask", "tenant_invalid"),
         ("/models/org%2Fname", "t"),
     ] {
         assert_eq!(fate(path).as_deref(), Some(tenant), "{path}");

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use ragweir::internal::Backend;
 use reqwest::header::HeaderName;
 
-use super::provider_key::KeyVariable;
+use super::provider_key::{self, KeyVariable};
 use super::target::Target;
 
 // These are parsed here and not by clap, whose errors quote what was typed.
@@ -36,6 +37,46 @@ pub struct BackendFlags {
     pub targets: ByRoute<Vec<Target>>,
     pub keys: ByRoute<KeyVariable>,
     pub key_headers: ByRoute<String>,
+}
+
+impl BackendFlags {
+    /// The servers of a backend that a flag names, and the name under which they were given.
+    pub fn targets_of(&self, name: &str) -> Option<(Option<&str>, &[Target])> {
+        let own = self.targets.get_key_value(&Some(name.to_owned()));
+        let (owner, targets) = own.or(self.targets.get_key_value(&None))?;
+        Some((owner.as_deref(), targets))
+    }
+
+    /// A key with no `ROUTE=` belongs to the backend with none. One provider must not get another's.
+    pub fn key_of(&self, name: &str) -> Option<&KeyVariable> {
+        let takes_default = self.targets_of(name)?.0.is_none() || self.spreads_default_key();
+        (self.keys.get(&Some(name.to_owned()))).or(self.keys.get(&None).filter(|_| takes_default))
+    }
+
+    pub fn spreads_default_key(&self) -> bool {
+        self.keys.contains_key(&None) && !self.targets.contains_key(&None)
+    }
+
+    /// As the filter is told of them. The empty name stands for all that no flag names.
+    pub fn for_filter(&self) -> BTreeMap<String, Backend> {
+        let backend = |name: &Option<String>| {
+            let name = name.clone().unwrap_or_default();
+            let (_, targets) = self.targets_of(&name)?;
+            let backend = Backend {
+                server: self.targets.values().position(|other| other == targets)?,
+                key: self
+                    .key_of(&name)
+                    .map(|variable| variable.name().to_owned()),
+                is_provider: targets.iter().any(provider_key::is_at_provider),
+            };
+            Some((name, backend))
+        };
+        self.targets
+            .keys()
+            .chain(self.keys.keys())
+            .filter_map(backend)
+            .collect()
+    }
 }
 
 impl BackendArgs {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use ragweir::internal::{Api, RouteOutline};
+use ragweir::internal::{Api, RouteOutline, withheld_headers};
 use ragweir::policy::Policy;
 use serde::Serialize;
 
@@ -57,13 +57,16 @@ struct Destination {
 struct Key {
     variable: KeyVariable,
     header: String,
+    /// Beside credentials.
+    withheld: Vec<&'static str>,
 }
 
 impl Backends {
-    pub fn plan(flags: &BackendFlags, policy: &Policy) -> Result<Self> {
+    /// Envoy sets `claim_headers` itself, so they reach every backend.
+    pub fn plan(flags: &BackendFlags, policy: &Policy, claim_headers: &[String]) -> Result<Self> {
         let routes = policy.route_outlines();
         check_names(flags, &routes)?;
-        let planner = Planner::new(flags, &routes)?;
+        let planner = Planner::new(flags, &routes, claim_headers)?;
         let mut by_route = BTreeMap::new();
         for route in &routes {
             by_route.insert(route.name.to_owned(), planner.destination_of(route)?);
@@ -104,112 +107,126 @@ impl Backends {
     }
 
     /// Set-ups that work, but seldom as their operator hopes.
-    pub fn doubts(&self, policy: &Policy, authenticates: bool) -> Vec<String> {
-        let (mut doubts, mut gives_keys_away) = (Vec::new(), false);
-        for route in policy.route_outlines() {
-            let Some(to) = self.by_route.get(route.name).or(self.default.as_ref()) else {
-                continue;
-            };
-            let (name, base_path) = (route.name, &to.base_path);
-            let is_repeated = |last: &str| route.path.split('/').nth(1) == Some(last);
-            if (base_path.rsplit_once('/')).is_some_and(|(_, last)| is_repeated(last)) {
-                doubts.push(format!(
-                    "the route `{name}` reaches its backend as {base_path}{}, since the URL's path \
-                     goes before the request's",
-                    route.path
-                ));
-            }
-            gives_keys_away |= to.key.is_some() && !authenticates;
-            if to.sees_own_host && to.key.is_none() && !authenticates && route.shares_answers {
-                doubts.push(format!(
-                    "the backend's check of a client's key does not see hits on the route `{name}`: \
-                     give --api-keys or --jwks, or write `share: caller`"
-                ));
-            }
-        }
-        doubts.extend(gives_keys_away.then(|| {
-            "whoever can reach the gateway can use the provider's key: give --api-keys or --jwks"
-                .to_owned()
-        }));
-        doubts
+    pub fn doubts(&self, policy: &Policy) -> Vec<String> {
+        let doubt = |route: RouteOutline<'_>| {
+            let base_path = &self
+                .by_route
+                .get(route.name)
+                .or(self.default.as_ref())?
+                .base_path;
+            let (_, last) = base_path.rsplit_once('/')?;
+            (route.path.split('/').nth(1) == Some(last)).then(|| {
+                format!(
+                    "the route `{}` reaches its backend as {base_path}{}, since the URL's path goes \
+                     before the request's",
+                    route.name, route.path
+                )
+            })
+        };
+        policy
+            .route_outlines()
+            .into_iter()
+            .filter_map(doubt)
+            .collect()
     }
 }
 
 struct Planner<'a> {
     flags: &'a BackendFlags,
+    claim_headers: &'a [String],
     /// For each backend, the first route that names its API. Routes that name none follow that one.
     leaders: BTreeMap<Option<&'a str>, &'a RouteOutline<'a>>,
 }
 
 impl<'a> Planner<'a> {
-    fn new(flags: &'a BackendFlags, routes: &'a [RouteOutline<'a>]) -> Result<Self> {
+    fn new(
+        flags: &'a BackendFlags,
+        routes: &'a [RouteOutline<'a>],
+        claim_headers: &'a [String],
+    ) -> Result<Self> {
         let mut planner = Self {
             flags,
+            claim_headers,
             leaders: BTreeMap::new(),
         };
         let (plain, named): (Vec<_>, Vec<_>) = routes.iter().partition(|r| r.api == Api::Json);
         for route in named.into_iter().chain(plain) {
-            let (owner, _) = planner.backend_of(route.name)?;
+            let (owner, _) = planner.backend_of(route)?;
             planner.leaders.entry(owner).or_insert(route);
         }
         let mut unkeyed =
             (flags.targets.iter()).filter(|(route, _)| !flags.keys.contains_key(route));
         let first = unkeyed.next().map(|(_, targets)| targets);
         ensure!(
-            !planner.spreads_default_key() || unkeyed.all(|(_, targets)| Some(targets) == first),
+            !flags.spreads_default_key() || unkeyed.all(|(_, targets)| Some(targets) == first),
             "--backend-key: the routes have different backends, so write ROUTE=VARIABLE"
         );
         Ok(planner)
     }
 
-    /// A key with no `ROUTE=` belongs to the backend with none. One provider must not get another's.
-    fn spreads_default_key(&self) -> bool {
-        self.flags.keys.contains_key(&None) && !self.flags.targets.contains_key(&None)
-    }
-
-    fn backend_of(&self, route: &str) -> Result<(Option<&'a str>, &'a [Target])> {
-        let targets = &self.flags.targets;
-        let own = targets.get_key_value(&Some(route.to_owned()));
-        let (owner, targets) = own.or(targets.get_key_value(&None)).with_context(|| {
-            format!("the route `{route}` has no backend: add --backend {route}=TARGET")
-        })?;
-        Ok((owner.as_deref(), targets))
+    fn backend_of(&self, route: &RouteOutline<'_>) -> Result<(Option<&'a str>, &'a [Target])> {
+        // A route with a key of its own does not follow another to its backend.
+        let has_own_key = self.flags.keys.contains_key(&Some(route.name.to_owned()));
+        let backend = route
+            .backend
+            .filter(|backend| *backend == route.name || !has_own_key);
+        backend
+            .and_then(|name| self.flags.targets_of(name))
+            .with_context(|| {
+                format!(
+                    "the route `{0}` has no backend: add --backend {0}=TARGET",
+                    route.name
+                )
+            })
     }
 
     fn destination_of(&self, route: &RouteOutline<'_>) -> Result<Destination> {
-        let (owner, targets) = self.backend_of(route.name)?;
-        let (flags, name) = (self.flags, Some(route.name.to_owned()));
-        let takes_default_key = owner.is_none() || self.spreads_default_key();
-        let variable =
-            (flags.keys.get(&name)).or(flags.keys.get(&None).filter(|_| takes_default_key));
-        let speaker = match route.api {
-            Api::Json => self.leaders.get(&owner).copied(),
-            _ => None,
-        };
-        let key =
-            variable.map(|variable| self.key(variable, &name, speaker.unwrap_or(route), targets));
+        let (owner, targets) = self.backend_of(route)?;
+        let speaker = self
+            .leaders
+            .get(&owner)
+            .copied()
+            .filter(|_| route.api == Api::Json);
+        let variable = route.backend.and_then(|name| self.flags.key_of(name));
+        let key = variable
+            .map(|variable| self.key(variable, Some(route), speaker.unwrap_or(route), targets));
         Ok(Destination::new(owner, targets, key))
     }
 
     fn default_destination(&self) -> Option<Destination> {
         let targets = self.flags.targets.get(&None)?;
         let keyed = self.flags.keys.get(&None).zip(self.leaders.get(&None));
-        let key = keyed.map(|(variable, leader)| self.key(variable, &None, leader, targets));
+        let key = keyed.map(|(variable, leader)| self.key(variable, None, leader, targets));
         Some(Destination::new(None, targets, key))
     }
 
     fn key(
         &self,
         variable: &KeyVariable,
-        route: &Option<String>,
+        route: Option<&RouteOutline<'_>>,
         speaker: &RouteOutline<'_>,
         targets: &[Target],
     ) -> Key {
-        let headers = &self.flags.key_headers;
+        let names = [
+            route.map(|route| route.name),
+            route.and_then(|route| route.backend),
+            None,
+        ];
+        let chosen = names
+            .iter()
+            .find_map(|name| self.flags.key_headers.get(&name.map(str::to_owned)));
         let usual = || provider_key::header_for(speaker.api, &targets[0], &speaker.path).to_owned();
+        let is_passed = |name: &&str| {
+            route.is_some_and(|route| route.passed_headers.contains(name))
+                || self
+                    .claim_headers
+                    .iter()
+                    .any(|set| set.eq_ignore_ascii_case(name))
+        };
         Key {
             variable: variable.clone(),
-            header: (headers.get(route).or(headers.get(&None)).cloned()).unwrap_or_else(usual),
+            header: chosen.cloned().unwrap_or_else(usual),
+            withheld: withheld_headers().filter(|name| !is_passed(name)).collect(),
         }
     }
 

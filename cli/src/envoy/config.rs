@@ -1,14 +1,16 @@
 //! Fills in the templates of Envoy's config.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ragweir::internal::{
-    LIVE_CLUSTER, LIVE_HEADER, LIVE_PATH, NAME_ROUTES_VARIABLE, ROUTE_HEADER, TAP_CONFIGURATION,
-    UNCLEAR_ROUTE,
+    GATEWAY_VARIABLE, Gateway, LIVE_CLUSTER, LIVE_HEADER, LIVE_PATH, NAME_ROUTES_VARIABLE,
+    READY_PATH, ROUTE_HEADER, TAP_CONFIGURATION, UNCLEAR_ROUTE,
 };
+use ragweir_protocol::SECRET_VARIABLE;
 use serde::Serialize;
 
 use super::api_keys::ApiKeys;
@@ -20,6 +22,7 @@ use super::gateway_files::GatewayFiles;
 const TEMPLATE: &str = concat!(
     include_str!("templates/common.j2"),
     include_str!("templates/backends.j2"),
+    include_str!("templates/admin.j2"),
     include_str!("templates/config.j2"),
 );
 const REFRESH_CLUSTER: &str = "ragweir_refresh";
@@ -40,11 +43,28 @@ const WORKER_HEAP_MIB: u64 = 512;
 /// Where each part is, as Envoy sees it, and how large Envoy is.
 #[derive(Serialize)]
 pub struct Deployment {
-    pub listen: Endpoint,
-    pub envoy_admin: Endpoint,
+    #[serde(skip)]
+    pub listen: SocketAddr,
+    #[serde(skip)]
+    pub envoy_admin: SocketAddr,
+    pub admin_socket: PathBuf,
     pub bridge: Endpoint,
+    /// Without it, the filter reads the one in Envoy's environment.
+    pub bridge_secret: Option<String>,
     pub wasm: PathBuf,
     pub workers: NonZeroU16,
+}
+
+impl Deployment {
+    /// Where the gateway's own machine reaches it.
+    pub fn own_address(&self) -> SocketAddr {
+        let ip = match self.listen.ip() {
+            IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
+            IpAddr::V6(ip) if ip.is_unspecified() => Ipv6Addr::LOCALHOST.into(),
+            ip => ip,
+        };
+        SocketAddr::new(ip, self.listen.port())
+    }
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -165,6 +185,10 @@ struct Variables<'a> {
     extent: Extent<'a>,
     #[serde(flatten)]
     frame: Frame,
+    listen: Endpoint,
+    own_address: Endpoint,
+    envoy_admin: Endpoint,
+    filter_variables: BTreeMap<&'a str, String>,
     api_keys: &'a ApiKeys,
     jwks_text: Option<&'a str>,
     backends: &'a Backends,
@@ -173,7 +197,7 @@ struct Variables<'a> {
     max_body: usize,
     silence_seconds: u64,
     heap_mib: u64,
-    name_routes_variable: &'a str,
+    ready_path: &'a str,
     route_header: &'a str,
     unclear_route: &'a str,
     live: [&'a str; 5],
@@ -190,6 +214,10 @@ pub fn render(
         gateway,
         deployment,
         extent,
+        listen: deployment.listen.into(),
+        own_address: deployment.own_address().into(),
+        envoy_admin: deployment.envoy_admin.into(),
+        filter_variables: filter_variables(files, deployment)?,
         api_keys: &files.api_keys,
         jwks_text: files.jwks.as_deref(),
         backends: &files.backends,
@@ -198,7 +226,7 @@ pub fn render(
         max_body: files.policy.policy.max_body(),
         silence_seconds: SILENCE_SECONDS.max(frame.request_seconds),
         heap_mib: SHARED_HEAP_MIB + WORKER_HEAP_MIB * u64::from(deployment.workers.get()),
-        name_routes_variable: NAME_ROUTES_VARIABLE,
+        ready_path: READY_PATH,
         route_header: ROUTE_HEADER,
         unclear_route: UNCLEAR_ROUTE,
         live: [
@@ -212,4 +240,27 @@ pub fn render(
     };
 
     crate::template::fill(TEMPLATE, variables)
+}
+
+/// They rest on the flags alone. Other ones would start a new VM at a reload.
+fn filter_variables(
+    files: &GatewayFiles,
+    deployment: &Deployment,
+) -> Result<BTreeMap<&'static str, String>> {
+    let gateway = Some(&files.for_filter).filter(|gateway| **gateway != Gateway::default());
+    let variables = [
+        (
+            GATEWAY_VARIABLE,
+            gateway.map(serde_json::to_string).transpose()?,
+        ),
+        (
+            NAME_ROUTES_VARIABLE,
+            files.backends.needs_route_names.then(|| "true".to_owned()),
+        ),
+        (SECRET_VARIABLE, deployment.bridge_secret.clone()),
+    ];
+    Ok(variables
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+        .collect())
 }

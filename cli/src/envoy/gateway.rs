@@ -55,7 +55,7 @@ pub struct GatewayArgs {
         requires = "jwks",
         help_heading = "Authentication"
     )]
-    claim_headers: Vec<(String, String)>,
+    pub claim_headers: Vec<(String, String)>,
     /// Have Envoy, not the backend, handle CORS for this origin; repeatable
     #[arg(long = "cors-origin", value_name = "ORIGIN")]
     cors_origins: Vec<String>,

@@ -1,6 +1,10 @@
 //! All that a gateway reads from files, at its start and at each reload, checked against its flags.
 
-use anyhow::{Context, Result, ensure};
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, bail, ensure};
+use ragweir::internal::{Authentication, Gateway};
+use ragweir::policy::Policy;
 use serde_json::Value;
 
 use super::api_keys::{self, ApiKeys};
@@ -13,6 +17,8 @@ const API_KEY_TENANT: &str = "x-tenant-id";
 
 pub struct GatewayFiles {
     pub policy: PolicyFile,
+    /// What the filter is told of the flags.
+    pub for_filter: Gateway,
     pub api_keys: ApiKeys,
     pub backends: Backends,
     /// The key set's text. Without it, Envoy reads the file itself.
@@ -20,23 +26,41 @@ pub struct GatewayFiles {
 }
 
 impl GatewayFiles {
-    pub fn read(gateway: &GatewayArgs, backends: &BackendFlags) -> Result<Self> {
-        let policy = PolicyFile::read(&gateway.policy)?;
+    /// `listen` is `None` where the listener is not ours.
+    pub fn read(
+        gateway: &GatewayArgs,
+        backends: &BackendFlags,
+        listen: Option<SocketAddr>,
+    ) -> Result<Self> {
         let api_keys = api_keys::gather(&gateway.api_keys, gateway.api_keys_file.as_deref())?;
-        for header in policy.policy.tenant_headers() {
-            ensure!(
-                api_keys.is_empty() || header == API_KEY_TENANT,
-                "an API key sets {API_KEY_TENANT}, but the policy takes its tenant from {header}, which any \
-                 client could set: write `tenant: {{ header: {API_KEY_TENANT} }}`"
-            );
+        let claim_headers = Vec::from_iter(
+            gateway
+                .claim_headers
+                .iter()
+                .map(|(_, header)| header.clone()),
+        );
+        let mut for_filter = Gateway {
+            authentication: match gateway.jwks {
+                Some(_) => Some(Authentication::Jwks(claim_headers.clone())),
+                None => (!api_keys.is_empty())
+                    .then(|| Authentication::ApiKeys(API_KEY_TENANT.to_owned())),
+            },
+            backends: backends.for_filter(),
+        };
+        let policy = PolicyFile::read_for(&gateway.policy, &for_filter)?;
+        if backends.keys.is_empty() {
+            for_filter.backends.clear();
         }
-        let backends = Backends::plan(backends, &policy.policy)?;
-        let authenticates = !api_keys.is_empty() || gateway.jwks.is_some();
-        for doubt in backends.doubts(&policy.policy, authenticates) {
+        let backends = Backends::plan(backends, &policy.policy, &claim_headers)?;
+        if let Some(listen) = listen {
+            keep_strangers_out(&policy.policy, listen)?;
+        }
+        for doubt in backends.doubts(&policy.policy) {
             eprintln!("warning: {doubt}");
         }
         Ok(Self {
             policy,
+            for_filter,
             api_keys,
             backends,
             jwks: None,
@@ -57,5 +81,20 @@ impl GatewayFiles {
             self.jwks = Some(set.to_string());
         }
         Ok(self)
+    }
+}
+
+fn keep_strangers_out(policy: &Policy, listen: SocketAddr) -> Result<()> {
+    let routes = policy.route_outlines();
+    match routes
+        .iter()
+        .find_map(|route| Some((route.name, route.danger?)))
+    {
+        Some((route, danger)) if !listen.ip().to_canonical().is_loopback() => bail!(
+            "--listen {listen} is not a loopback address, and whoever reaches it could {danger} on the route \
+             `{route}`: give --api-keys or --jwks, or write `authenticated: true` in the policy if something \
+             before ragweir checks each client and sets its tenant"
+        ),
+        _ => Ok(()),
     }
 }

@@ -35,7 +35,8 @@ pub struct EnvoyArgs {
     /// Where clients connect
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10000")]
     listen: SocketAddr,
-    /// Envoy's own admin interface, which has no authentication
+    /// Where Envoy's statistics and its health can be read. All else of its admin interface is on a
+    /// private socket, /tmp/ragweir-envoy-PORT.sock
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9901")]
     envoy_admin: SocketAddr,
     /// Where Envoy will find the filter's module
@@ -64,7 +65,11 @@ pub fn run(mut args: EnvoyArgs) -> Result<()> {
             variable.value().context("--backend-key")?;
         }
     }
-    let files = GatewayFiles::read(&args.gateway, &backends)?;
+    let files = GatewayFiles::read(
+        &args.gateway,
+        &backends,
+        (!args.parts).then_some(args.listen),
+    )?;
     if files.policy.policy.uses_claims() && args.gateway.jwks.is_none() {
         eprintln!(
             "note: the policy reads claims. Give --jwks, or put your own jwt_authn first, with \
@@ -72,9 +77,11 @@ pub fn run(mut args: EnvoyArgs) -> Result<()> {
         );
     }
     let deployment = Deployment {
-        listen: args.listen.into(),
-        envoy_admin: args.envoy_admin.into(),
+        listen: args.listen,
+        envoy_admin: args.envoy_admin,
+        admin_socket: format!("/tmp/ragweir-envoy-{}.sock", args.envoy_admin.port()).into(),
         bridge: args.bridge,
+        bridge_secret: None,
         wasm: args.wasm,
         workers: args.workers,
     };

@@ -1,21 +1,17 @@
-//! Envoy's admin interface, as `ragweir up` uses it. Nothing here has a deadline of its own.
+//! Envoy's admin interface, on its private socket. Nothing here has a deadline of its own.
 
-use std::net::SocketAddr;
+use std::path::Path;
 
 use anyhow::Result;
 use reqwest::Client;
 
 use super::probe;
 
-pub struct EnvoyAdmin {
-    address: SocketAddr,
-    client: Client,
-}
+pub struct EnvoyAdmin(Client);
 
 impl EnvoyAdmin {
-    pub fn new(address: SocketAddr) -> Result<Self> {
-        let client = probe::client()?;
-        Ok(Self { address, client })
+    pub fn new(socket: &Path) -> Result<Self> {
+        Ok(Self(probe::client().unix_socket(socket).build()?))
     }
 
     /// The sum of the counters and gauges whose names match the expression.
@@ -31,14 +27,16 @@ impl EnvoyAdmin {
         let query = url::form_urlencoded::Serializer::new(String::new())
             .append_pair("filter", names)
             .finish();
-        let url = format!("http://{}/stats?{query}", self.address);
-        let page = probe::first_success(|| self.client.get(&url)).await;
+        let page = self.get(&format!("/stats?{query}")).await;
         let value = |line: &str| Some(line.split_once(": ")?.1.trim_matches('"').to_owned());
         page.lines().filter_map(value).collect()
     }
 
+    pub async fn get(&self, path: &str) -> String {
+        probe::first_success(|| self.0.get(format!("http://envoy{path}"))).await
+    }
+
     pub async fn post(&self, path: &str) {
-        let url = format!("http://{}{path}", self.address);
-        probe::first_success(|| self.client.post(&url)).await;
+        probe::first_success(|| self.0.post(format!("http://envoy{path}"))).await;
     }
 }

@@ -1,4 +1,4 @@
-//! The folder in which `ragweir up` keeps budgets, usage and tenants' settings.
+//! The folder in which `ragweir up` keeps its books: budgets, usage, and tenants' settings and objects.
 //!
 //! Format 1 is a file `format`, and the append-only files of a Redis that holds nothing of the cache.
 
@@ -7,7 +7,7 @@ use std::io::{Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 const FORMAT: &str = "ragweir data 1";
 
@@ -17,9 +17,47 @@ pub struct DataDir {
     _lock: File,
 }
 
+#[derive(clap::Args)]
+#[group(id = "books")]
+pub struct DataOptions {
+    /// Keep budgets, usage and tenants' settings in this folder [default: beside the policy, as
+    /// policy.data for policy.yaml]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["redis", "control_redis"])]
+    data_dir: Option<PathBuf>,
+    /// Keep none of them when the gateway stops
+    #[arg(long, conflicts_with_all = ["data_dir", "redis", "control_redis"])]
+    in_memory: bool,
+}
+
+impl DataOptions {
+    /// For a gateway that was given no Redis.
+    pub fn open(&self, policy: &Path) -> Result<Option<DataDir>> {
+        if self.in_memory {
+            return Ok(None);
+        }
+        let path = self
+            .data_dir
+            .clone()
+            .unwrap_or_else(|| policy.with_extension("data"));
+        DataDir::open(&path).map(Some).map_err(|why| {
+            anyhow!(
+                "cannot keep the books in {}: {why:#}. Name another folder with --data-dir, share a Redis \
+                 with --redis, or keep nothing with --in-memory",
+                path.display()
+            )
+        })
+    }
+}
+
 impl DataDir {
-    pub fn open(path: &Path) -> Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    fn open(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            // It often lies beside a policy that is under version control.
+            std::fs::write(path.join(".gitignore"), "*\n")?;
+        }
+        // Otherwise only Redis would find that it cannot write there.
+        tempfile::tempfile_in(path)?;
         let mut file = File::options()
             .read(true)
             .append(true)

@@ -30,7 +30,7 @@ pub async fn drain(envoy: &EnvoyAdmin) {
 async fn finish(envoy: &EnvoyAdmin) {
     // The first has each open connection close after its next response. The second refuses new ones.
     envoy.post("/healthcheck/fail").await;
-    envoy.post("/drain_listeners").await;
+    envoy.post("/drain_listeners?inboundonly").await;
     let (mut seen, mut last_busy) = (0, None);
     loop {
         let so_far = envoy.sum(REQUESTS_SO_FAR).await;

@@ -1,7 +1,6 @@
-//! Starts Envoy and learns which ports it took.
+//! Starts Envoy.
 
 use std::fs;
-use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::Path;
 use std::time::Duration;
@@ -10,8 +9,8 @@ use anyhow::{Context, Result};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::child::Children;
-use super::probe;
+use super::admin::EnvoyAdmin;
+use super::child::{Children, Ending};
 
 #[derive(clap::Args)]
 #[group(id = "envoy")]
@@ -44,29 +43,22 @@ impl EnvoyOptions {
     }
 }
 
-pub struct Addresses {
-    pub listen: SocketAddr,
-    pub admin: SocketAddr,
-}
-
 /// Returns once its workers are serving.
 pub async fn start(
     config: &str,
     options: EnvoyOptions,
     variables: Vec<(String, String)>,
     directory: &Path,
+    admin: &EnvoyAdmin,
     children: &Children,
-) -> Result<Addresses> {
+) -> Result<()> {
     let config_file = directory.join("envoy.yaml");
-    let address_file = directory.join("envoy-admin");
     fs::write(&config_file, config)?;
     let workers = options.workers()?.to_string();
     let mut command = Command::new("envoy");
     command
         .arg("--config-path")
         .arg(&config_file)
-        .arg("--admin-address-path")
-        .arg(&address_file)
         .args(["--concurrency", &workers])
         .args(["--log-level", &options.envoy_log_level])
         .args(["--component-log-level", options.component_levels()])
@@ -77,21 +69,10 @@ pub async fn start(
         .arg("--disable-hot-restart");
     children.spawn(
         &mut command,
+        Ending::Killed,
         "install Envoy 1.36 or later (`make demo` leaves one in .tools/bin)",
     )?;
 
-    timeout(Duration::from_secs(60), addresses(&address_file))
-        .await
-        .context("envoy did not become ready")?
-}
-
-async fn addresses(address_file: &Path) -> Result<Addresses> {
-    let admin = probe::until(async || fs::read_to_string(address_file).ok()?.parse().ok()).await;
-    probe::get(admin, "/ready").await?;
-    let listeners = probe::get(admin, "/listeners").await?;
-    let listen = listeners
-        .lines()
-        .find_map(|line| line.strip_prefix("gateway::")?.parse().ok())
-        .context("envoy does not list the gateway's listener")?;
-    Ok(Addresses { listen, admin })
+    let ready = timeout(Duration::from_secs(60), admin.get("/ready")).await;
+    ready.map(drop).context("envoy did not become ready")
 }

@@ -11,13 +11,15 @@ mod redis;
 mod signals;
 mod watched;
 
+use std::cell::OnceCell;
 use std::fs::Permissions;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ragweir::internal::READY_PATH;
 use ragweir_bridge::{Server, init_logging};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinHandle;
@@ -27,7 +29,7 @@ use tracing::{error, info, warn};
 use crate::envoy::{BackendArgs, Deployment, GatewayArgs};
 use admin::EnvoyAdmin;
 use child::Children;
-use data_dir::DataDir;
+use data_dir::{DataDir, DataOptions};
 use port::{ANY_LOOPBACK_PORT, ClaimedPort};
 use signals::{Stop, Stops};
 use watched::WatchedConfig;
@@ -47,12 +49,11 @@ pub struct UpArgs {
     /// The bridge's admin API [default: 127.0.0.1:9701, or a free port]
     #[arg(long, value_name = "ADDR")]
     admin: Option<SocketAddr>,
-    /// Envoy's own admin interface [default: 127.0.0.1:9901, or a free port]
+    /// Where Envoy's statistics and its health can be read [default: 127.0.0.1:9901, or a free port]
     #[arg(long, value_name = "ADDR")]
     envoy_admin: Option<SocketAddr>,
-    /// Keep budgets, usage and tenants' settings in this folder, so that they outlast a restart
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["redis", "control_redis"])]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    data: DataOptions,
     #[command(flatten)]
     envoy: envoy::EnvoyOptions,
     #[command(flatten)]
@@ -73,18 +74,17 @@ struct Gateway {
 pub async fn run(args: UpArgs) -> Result<()> {
     init_logging(false);
     let (mut stops, hangups) = (Stops::listen()?, signal(SignalKind::hangup())?);
-    // Envoy's config holds the tenants' keys.
+    // It holds the tenants' keys, in Envoy's config, and the private sockets.
     let directory = (tempfile::Builder::new().prefix("ragweir-"))
         .permissions(Permissions::from_mode(0o700))
         .tempdir()?;
-    let open =
-        |path: &Path| DataDir::open(path).with_context(|| format!("--data-dir {}", path.display()));
-    let data = args.data_dir.as_deref().map(open).transpose()?;
+    // Its lock must outlast Redis.
+    let data = OnceCell::new();
     let children = Children::default();
 
     let life = async {
         tokio::select! {
-            gateway = start(args, directory.path(), data.as_ref(), &children) => gateway?,
+            gateway = start(args, directory.path(), &data, &children) => gateway?,
             _ = stops.next() => return Ok(()),
         }
         .serve(hangups, stops)
@@ -92,7 +92,7 @@ pub async fn run(args: UpArgs) -> Result<()> {
     };
     let result = tokio::select! {
         result = life => result,
-        death = children.first_death() => Err(match &data {
+        death = children.first_death() => Err(match data.get() {
             Some(data) => death.context(format!("a part has died; Redis logs to {}/redis.log", data.path.display())),
             None => death,
         }),
@@ -130,7 +130,7 @@ impl Gateway {
 async fn start(
     mut args: UpArgs,
     directory: &Path,
-    data: Option<&DataDir>,
+    data: &OnceCell<DataDir>,
     children: &Children,
 ) -> Result<Gateway> {
     let backends = args.backends.parse()?;
@@ -138,56 +138,95 @@ async fn start(
         .map(|variable| Ok((variable.name().to_owned(), variable.value()?)))
         .collect::<Result<Vec<_>>>()
         .context("--backend-key")?;
-    let files = watched::read_files(&args.gateway, &backends)?;
+    let files = watched::read_files(
+        &args.gateway,
+        &backends,
+        args.listen.unwrap_or(ANY_LOOPBACK_PORT),
+    )?;
     if files.policy.policy.uses_claims() && args.gateway.jwks.is_none() {
         warn!("the policy reads claims, and without --jwks no request has any");
     }
-    let listen = ClaimedPort::claim(args.listen, 10000).context("--listen")?;
+    let listen = ClaimedPort::for_envoy(args.listen, 10000).context("--listen")?;
     let admin = ClaimedPort::claim(args.admin, 9701).context("--admin")?;
-    let envoy_admin = ClaimedPort::claim(args.envoy_admin, 9901).context("--envoy-admin")?;
+    let envoy_admin = ClaimedPort::for_envoy(args.envoy_admin, 9901).context("--envoy-admin")?;
 
-    let redis_url = match args.bridge.redis.take() {
-        Some(url) => url,
-        None => redis::start(directory, redis::IN_MEMORY, children).await?,
-    };
-    let mut shown_control = String::new();
-    if let Some(data) = data {
-        let url = redis::start(&data.path, redis::ON_DISK, children).await?;
-        shown_control = format!(" control-redis={url}");
-        args.bridge.control_redis = Some(url);
-    }
-    let shown_redis = redis::without_credentials(&redis_url);
-    args.bridge.redis = Some(redis_url);
+    let shown_stores = start_stores(&mut args, directory, data, children).await?;
+    // Other users of the machine can reach the bridge's port, which reads and writes every tenant's cache.
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret)?;
+    args.bridge.secret = Some(hex::encode(secret));
     let bridge = Server::bind(args.bridge, ANY_LOOPBACK_PORT, admin.address).await?;
     let admin_address = bridge.admin_address();
 
     let deployment = Deployment {
-        listen: listen.address.into(),
-        envoy_admin: envoy_admin.address.into(),
+        listen: listen.address,
+        envoy_admin: envoy_admin.address,
+        admin_socket: directory.join("envoy.sock"),
         bridge: bridge.listen_address().into(),
+        bridge_secret: Some(hex::encode(secret)),
         wasm: directory.join("ragweir.wasm"),
         workers: args.envoy.workers()?,
     };
     std::fs::write(&deployment.wasm, crate::wasm::MODULE)?;
+    let (envoy, own_address) = (
+        EnvoyAdmin::new(&deployment.admin_socket)?,
+        deployment.own_address(),
+    );
+    let shown_socket = deployment.admin_socket.display().to_string();
     let config = WatchedConfig::write(files, (args.gateway, backends), deployment, directory)?;
     let bridge = tokio::spawn(bridge.run(std::future::pending()));
 
-    let bootstrap = config.bootstrap()?;
-    let envoy = envoy::start(&bootstrap, args.envoy, provider_keys, directory, children).await?;
-    if timeout(REDIS_PATIENCE, probe::get(admin_address, "/readyz"))
+    envoy::start(
+        &config.bootstrap()?,
+        args.envoy,
+        provider_keys,
+        directory,
+        &envoy,
+        children,
+    )
+    .await?;
+    if timeout(REDIS_PATIENCE, probe::get(own_address, READY_PATH))
         .await
         .is_err()
     {
-        warn!("Redis at {shown_redis} does not answer; serving in outage mode until it does");
+        warn!("Redis does not answer; serving in outage mode until it does");
     }
     println!(
-        "ready listen={} admin={admin_address} envoy-admin={} redis={shown_redis}{shown_control}",
-        envoy.listen, envoy.admin
+        "ready listen={} admin={admin_address} envoy-admin={} {shown_stores} envoy-socket={shown_socket}",
+        listen.address, envoy_admin.address
     );
     Ok(Gateway {
         config,
-        envoy: EnvoyAdmin::new(envoy.admin)?,
+        envoy,
         bridge,
         _ports: [listen, admin, envoy_admin],
     })
+}
+
+/// Starts each Redis that the bridge was not given. Returns what the `ready` line says of them.
+async fn start_stores(
+    args: &mut UpArgs,
+    directory: &Path,
+    data: &OnceCell<DataDir>,
+    children: &Children,
+) -> Result<String> {
+    let bridge = &mut args.bridge;
+    if let Some(url) = &bridge.redis {
+        return Ok(format!("redis={}", redis::without_credentials(url)));
+    }
+    let opened = bridge
+        .control_redis
+        .is_none()
+        .then(|| args.data.open(&args.gateway.policy));
+    let data = opened
+        .transpose()?
+        .flatten()
+        .map(|opened| data.get_or_init(|| opened));
+    let url = redis::start(&directory.join("redis.sock"), None, children).await?;
+    let mut shown = format!("redis={}", bridge.redis.insert(url));
+    if let Some(data) = data {
+        let url = redis::start(&directory.join("control.sock"), Some(&data.path), children).await?;
+        shown += &format!(" control-redis={}", bridge.control_redis.insert(url));
+    }
+    Ok(shown)
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 
 use anyhow::{Context, Result};
+use tokio::net::TcpSocket;
 
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(LOOPBACK, 0);
@@ -13,6 +14,7 @@ pub const ANY_LOOPBACK_PORT: SocketAddr = SocketAddr::new(LOOPBACK, 0);
 pub struct ClaimedPort {
     pub address: SocketAddr,
     _mark: Option<UdpSocket>,
+    _held: Option<TcpSocket>,
 }
 
 impl ClaimedPort {
@@ -27,6 +29,26 @@ impl ClaimedPort {
         }
     }
 
+    /// Chooses now which port "any" is, since Envoy's config names it. A socket that never listens holds it.
+    pub fn for_envoy(asked: Option<SocketAddr>, default_port: u16) -> Result<Self> {
+        let claimed = Self::claim(asked, default_port)?;
+        if claimed.address.port() != 0 {
+            return Ok(claimed);
+        }
+        let held = if claimed.address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
+        held.bind(claimed.address)?;
+        held.set_reuseport(true)?;
+        Ok(Self {
+            address: held.local_addr()?,
+            _held: Some(held),
+            ..claimed
+        })
+    }
+
     fn exactly(address: SocketAddr) -> io::Result<Self> {
         let mark = (address.port() != 0)
             .then(|| UdpSocket::bind(address))
@@ -35,6 +57,7 @@ impl ClaimedPort {
         Ok(Self {
             address,
             _mark: mark,
+            _held: None,
         })
     }
 }

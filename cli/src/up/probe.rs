@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Client, ClientBuilder, RequestBuilder};
 
 pub async fn until<T>(attempt: impl AsyncFn() -> Option<T>) -> T {
     loop {
@@ -14,13 +14,12 @@ pub async fn until<T>(attempt: impl AsyncFn() -> Option<T>) -> T {
     }
 }
 
-pub fn client() -> reqwest::Result<Client> {
+pub fn client() -> ClientBuilder {
     ragweir_bridge::internal::install_tls_provider();
     Client::builder()
         .no_proxy()
         .tls_certs_only([])
         .timeout(Duration::from_secs(1))
-        .build()
 }
 
 /// The body of the first successful response.
@@ -33,6 +32,6 @@ pub async fn first_success(request: impl Fn() -> RequestBuilder) -> String {
 }
 
 pub async fn get(address: SocketAddr, path: &str) -> reqwest::Result<String> {
-    let client = client()?;
+    let client = client().build()?;
     Ok(first_success(|| client.get(format!("http://{address}{path}"))).await)
 }

@@ -1,20 +1,20 @@
-//! The private Redis of a gateway that was given none.
+//! The private Redis servers of a gateway that was given none. Each listens only on a socket in a folder
+//! that no other user can enter.
 
-use std::net::TcpListener;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use tokio::net::TcpStream;
+use anyhow::{Context, Result, anyhow};
+use tokio::net::UnixStream;
 use tokio::process::Command;
 use tokio::time::timeout;
+use url::Url;
 
-use super::child::Children;
-use super::port::ANY_LOOPBACK_PORT;
+use super::child::{Children, Ending};
 use super::probe;
 
 /// It evicts entries and buckets, which have lifetimes, and never the purge log or a budget.
-pub const IN_MEMORY: &[&str] = &[
+const IN_MEMORY: &[&str] = &[
     "--appendonly",
     "no",
     "--maxmemory",
@@ -23,34 +23,35 @@ pub const IN_MEMORY: &[&str] = &[
     "volatile-lru",
 ];
 /// Each change is written before it is answered, and reaches the disk within a second.
-pub const ON_DISK: &[&str] = &["--appendonly", "yes", "--appendfsync", "everysec"];
+const ON_DISK: &[&str] = &["--appendonly", "yes", "--appendfsync", "everysec"];
 
-/// Returns its URL once it accepts connections.
-pub async fn start(directory: &Path, settings: &[&str], children: &Children) -> Result<String> {
-    // To Redis, port 0 means no TCP at all.
-    let address = TcpListener::bind(ANY_LOOPBACK_PORT)?.local_addr()?;
+/// Returns its URL once it accepts connections. With a `data` folder, it saves each change there.
+pub async fn start(socket: &Path, data: Option<&Path>, children: &Children) -> Result<String> {
+    let (settings, ending) = data.map_or((IN_MEMORY, Ending::Killed), |_| (ON_DISK, Ending::Asked));
     let mut command = Command::new("redis-server");
     command
-        .current_dir(directory)
-        .args([
-            "--bind",
-            &address.ip().to_string(),
-            "--port",
-            &address.port().to_string(),
-        ])
+        .current_dir(
+            data.or(socket.parent())
+                .context("the socket is in no folder")?,
+        )
+        .args(["--port", "0", "--unixsocketperm", "600", "--unixsocket"])
+        .arg(socket)
         .args(["--save", ""])
         .args(settings)
         // Its warnings are about the host's settings. Errors in its own still reach stderr.
         .args(["--logfile", "redis.log"]);
     children.spawn(
         &mut command,
+        ending,
         "install Redis 7 or later, or pass --redis URL",
     )?;
-    let accepting = probe::until(async || TcpStream::connect(address).await.ok());
+    let accepting = probe::until(async || UnixStream::connect(socket).await.ok());
     timeout(Duration::from_secs(30), accepting)
         .await
         .context("redis-server did not start")?;
-    Ok(format!("redis://{address}"))
+    let url =
+        Url::from_file_path(socket).map_err(|()| anyhow!("TMPDIR is not an absolute path"))?;
+    Ok(format!("unix://{}", url.path().replace(',', "%2C")))
 }
 
 /// Of a list of nodes that have passwords, only the last is left.

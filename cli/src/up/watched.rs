@@ -2,6 +2,7 @@
 //! No listener changes, so no connection closes, and the filter's old copy finishes what it began.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -26,8 +27,12 @@ pub struct WatchedConfig {
     version: u64,
 }
 
-pub fn read_files(gateway: &GatewayArgs, backends: &BackendFlags) -> Result<GatewayFiles> {
-    GatewayFiles::read(gateway, backends)?.with_jwks_text(gateway)
+pub fn read_files(
+    gateway: &GatewayArgs,
+    backends: &BackendFlags,
+    listen: SocketAddr,
+) -> Result<GatewayFiles> {
+    GatewayFiles::read(gateway, backends, Some(listen))?.with_jwks_text(gateway)
 }
 
 impl WatchedConfig {
@@ -59,7 +64,7 @@ impl WatchedConfig {
 
     /// On an error, what was in force still is.
     pub async fn reload(&mut self, envoy: &EnvoyAdmin) -> Result<()> {
-        let files = read_files(&self.gateway, &self.backends)?;
+        let files = read_files(&self.gateway, &self.backends, self.deployment.listen)?;
         self.frame.must_hold(&files)?;
         self.version += 1;
         let replaced = self.replace(&files, envoy).await;

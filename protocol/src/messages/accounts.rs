@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use bytes::Bytes;
 use prost::{Enumeration, Message};
 
-use super::Position;
+use super::{ObjectChange, Position};
 use crate::Amount;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -90,6 +90,8 @@ pub struct Settlement {
     /// The plan that the tenant's latest request named.
     #[prost(string, tag = "10")]
     pub plan: String,
+    #[prost(message, repeated, tag = "11")]
+    pub objects: Vec<ObjectChange>,
 }
 
 /// Times in a settlement are in ms since 1970.

@@ -165,6 +165,9 @@ pub struct Origin {
     /// No documents listed means that it used none, and not that they are unknown.
     #[prost(bool, tag = "7")]
     pub retrieves_nothing: bool,
+    /// It is one input's embedding.
+    #[prost(bool, tag = "8")]
+    pub is_vector: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

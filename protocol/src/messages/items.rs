@@ -45,6 +45,9 @@ pub struct Item {
     pub age_ms: u64,
     #[prost(uint64, tag = "4")]
     pub fresh_ms: u64,
+    /// As its answer named it.
+    #[prost(string, tag = "5")]
+    pub model: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

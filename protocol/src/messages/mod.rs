@@ -6,6 +6,7 @@ mod items;
 mod limits;
 mod live;
 mod log;
+mod objects;
 mod questions;
 mod queue;
 mod report;
@@ -19,6 +20,7 @@ pub use self::items::*;
 pub use self::limits::*;
 pub use self::live::*;
 pub use self::log::*;
+pub use self::objects::*;
 pub use self::questions::*;
 pub use self::queue::*;
 pub use self::report::*;
@@ -55,7 +57,7 @@ pub struct Operation {
     pub id: u64,
     #[prost(
         oneof = "Command",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23"
     )]
     pub command: Option<Command>,
 }
@@ -108,6 +110,8 @@ pub enum Command {
     /// Held for a while, until this key's stream may be followed. It travels alone.
     #[prost(bytes = "bytes", tag = "22")]
     Follow(Bytes),
+    #[prost(message, tag = "23")]
+    CheckObjects(CheckObjects),
 }
 
 impl Command {
@@ -142,7 +146,7 @@ pub struct OperationReply {
     pub id: u64,
     #[prost(
         oneof = "CommandResult",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17"
     )]
     pub result: Option<CommandResult>,
 }
@@ -181,4 +185,6 @@ pub enum CommandResult {
     Stream(Stream),
     #[prost(message, tag = "16")]
     Published(Published),
+    #[prost(message, tag = "17")]
+    Ownership(Ownership),
 }

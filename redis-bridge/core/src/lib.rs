@@ -26,7 +26,7 @@ pub use self::codec::{EntryCodec, InTheClear};
 pub use self::http::{error_response, read_body};
 pub use self::part::OptionalPart;
 pub use self::ports::Ports;
-pub use self::purge::{CompleteRead, Purge, PurgeError};
+pub use self::purge::{CompleteRead, Purge, PurgeError, spare_from_namespace_purges};
 pub use self::redis::{Database, KeyScan, RedisStore, ScanError, Script, Subscription, keys};
 pub use self::state::BridgeState;
 pub use self::store::*;

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use prometheus_client::encoding::text::encode;
+use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -24,7 +24,7 @@ type ByTenant = Family<[(&'static str, String); 1], Counter>;
 pub struct Metrics(Arc<Instruments>);
 
 pub struct Instruments {
-    registry: Mutex<Registry>,
+    registries: Mutex<Registries>,
     batches: Counter,
     operations: Counter,
     unavailable: Counter,
@@ -46,6 +46,12 @@ pub struct Instruments {
     pub(crate) ready: Gauge,
 }
 
+pub struct Registries {
+    pub public: Registry,
+    /// For metrics whose labels name tenants, which only the admin token may read.
+    pub private: Registry,
+}
+
 pub fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
     registry.register(name, help, metric.clone());
     metric
@@ -57,8 +63,8 @@ pub fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, h
 
 impl Default for Metrics {
     fn default() -> Self {
-        let mut registry = Registry::with_prefix("ragweir_bridge");
-        let r = &mut registry;
+        let [mut public, mut private] = ["ragweir_bridge"; 2].map(Registry::with_prefix);
+        let r = &mut public;
         let latency = Histogram::new(exponential_buckets(0.000_125, 2.0, 13));
         let sizes = Histogram::new(exponential_buckets(256.0, 4.0, 9));
         let metrics = Self(Arc::new(Instruments {
@@ -85,8 +91,16 @@ impl Default for Metrics {
             ),
             lost_leases: plain(r, "lost_leases", "Fills that outlived their lease"),
             purges: plain(r, "purges", "Purges asked of this bridge"),
-            tokens_charged: plain(r, "llm_tokens_charged", "LLM tokens that backends used"),
-            tokens_saved: plain(r, "llm_tokens_saved", "LLM tokens that the cache saved"),
+            tokens_charged: plain(
+                &mut private,
+                "llm_tokens_charged",
+                "LLM tokens that backends used",
+            ),
+            tokens_saved: plain(
+                &mut private,
+                "llm_tokens_saved",
+                "LLM tokens that the cache saved",
+            ),
             tenants: Mutex::default(),
             refused_batches: plain(r, "refused_batches", "Batches turned away"),
             ledger_marks: plain(r, "ledger_marks", "Purge marks held in memory"),
@@ -97,7 +111,7 @@ impl Default for Metrics {
                 "ready",
                 "1 while Redis answers and the purge log is read",
             ),
-            registry: Mutex::new(registry),
+            registries: Mutex::new(Registries { public, private }),
         }));
         // Rates and alerts miss the first step of a series that begins at 1.
         for why in [
@@ -124,17 +138,23 @@ impl Deref for Metrics {
 
 impl Instruments {
     /// Lets an optional part add metrics of its own.
-    pub fn register<T>(&self, add: impl FnOnce(&mut Registry) -> T) -> T {
-        add(&mut self.registry())
+    pub fn register<T>(&self, add: impl FnOnce(&mut Registries) -> T) -> T {
+        add(&mut self.registries())
     }
 
-    fn registry(&self) -> MutexGuard<'_, Registry> {
-        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
+    fn registries(&self) -> MutexGuard<'_, Registries> {
+        self.registries
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn render(&self) -> Result<String, std::fmt::Error> {
-        let mut text = String::new();
-        encode(&mut text, &self.registry())?;
+    pub(crate) fn render(&self, may_name_tenants: bool) -> Result<String, std::fmt::Error> {
+        let (registries, mut text) = (self.registries(), String::new());
+        encode_registry(&mut text, &registries.public)?;
+        if may_name_tenants {
+            encode_registry(&mut text, &registries.private)?;
+        }
+        encode_eof(&mut text)?;
         Ok(text)
     }
 

@@ -28,11 +28,19 @@ struct OpenPort {
 }
 
 impl Ports {
-    pub async fn bind(listen: SocketAddr, admin: SocketAddr) -> anyhow::Result<Self> {
+    /// `secret` is what filters must present, or empty for none.
+    pub async fn bind(listen: SocketAddr, secret: &str, admin: SocketAddr) -> anyhow::Result<Self> {
+        let token = std::env::var(ADMIN_TOKEN_VARIABLE).unwrap_or_default();
         let danger = "reads and writes every tenant's cache";
         Ok(Self {
-            filters: OpenPort::bind(listen, SECRET_VARIABLE, danger).await?,
-            admin: OpenPort::bind(admin, ADMIN_TOKEN_VARIABLE, "can purge every tenant").await?,
+            filters: OpenPort::bind(listen, secret, SECRET_VARIABLE, danger).await?,
+            admin: OpenPort::bind(
+                admin,
+                &token,
+                ADMIN_TOKEN_VARIABLE,
+                "can purge every tenant",
+            )
+            .await?,
         })
     }
 
@@ -63,8 +71,13 @@ impl Ports {
 }
 
 impl OpenPort {
-    async fn bind(address: SocketAddr, variable: &str, danger: &str) -> anyhow::Result<Self> {
-        let secret = Secret::from_variable(variable);
+    async fn bind(
+        address: SocketAddr,
+        secret: &str,
+        variable: &str,
+        danger: &str,
+    ) -> anyhow::Result<Self> {
+        let secret = Secret::new(secret);
         ensure!(
             secret.is_set() || address.ip().to_canonical().is_loopback(),
             "{address} is not a loopback address, and this port {danger}: set {variable}, or \

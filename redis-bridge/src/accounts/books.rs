@@ -16,8 +16,8 @@ use super::scripts::{ACCOUNT, INDEX, ROWS};
 #[derive(Clone, Copy)]
 pub struct Books<'a> {
     pub store: &'a RedisStore,
-    /// Otherwise only budgets are kept.
-    pub records_usage: bool,
+    /// Beside the current one. With none, no usage is recorded, and only budgets are kept.
+    pub usage_months: u8,
 }
 
 /// [`Counts`], as the scripts spell them.
@@ -33,6 +33,8 @@ pub struct Row {
 }
 
 pub struct Profile {
+    /// A request of its has been counted.
+    pub is_seen: bool,
     pub plan: Option<String>,
     pub refusals: Vec<Note>,
 }
@@ -45,6 +47,10 @@ pub struct Overview {
 }
 
 impl Books<'_> {
+    pub fn records_usage(&self) -> bool {
+        self.usage_months > 0
+    }
+
     async fn account<T: FromRedisValue>(
         &self,
         owner: &str,
@@ -75,7 +81,13 @@ impl Books<'_> {
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, Unavailable> {
         let with_keys = |command: &mut Cmd| {
-            arguments(command.arg(2).arg(keys::MONTHS).arg(keys::tenants(month)))
+            arguments(
+                command
+                    .arg(3)
+                    .arg(keys::MONTHS)
+                    .arg(keys::tenants(month))
+                    .arg(keys::MONTHS_KEPT),
+            )
         };
         self.store
             .run_script(Database::Control, &INDEX, with_keys)
@@ -127,7 +139,7 @@ impl Books<'_> {
             uses,
             ..
         } = settlement;
-        let (rows, notes) = match self.records_usage {
+        let (rows, notes) = match self.records_usage() {
             true => (&settlement.rows[..], &settlement.notes[..]),
             false if released.is_empty() && renewed.is_empty() && uses.is_empty() => {
                 return Ok(true);
@@ -144,7 +156,11 @@ impl Books<'_> {
         let months = Vec::from_iter(months);
         let list = |&month: &Month| {
             self.index::<()>(month, move |command| {
-                _ = command.arg("add").arg(month.0).arg(owner)
+                _ = command
+                    .arg("add")
+                    .arg(month.0)
+                    .arg(owner)
+                    .arg(self.usage_months)
             })
         };
         let settled = self.account(owner, &months, |command| {
@@ -225,7 +241,7 @@ impl Books<'_> {
 
     pub async fn profile(&self, tenant: &str) -> Result<Profile, Unavailable> {
         let profile = self.account(tenant, &[], |command| _ = command.arg("profile").arg(0));
-        let (plan, refusals): (_, Vec<_>) = profile.await?;
+        let (plan, refusals, is_seen): (_, Vec<_>, _) = profile.await?;
         let note = |(at_ms, route, reason, cause, count)| Note {
             at_ms,
             route,
@@ -234,6 +250,7 @@ impl Books<'_> {
             count,
         };
         Ok(Profile {
+            is_seen,
             plan,
             refusals: refusals.into_iter().map(note).collect(),
         })
@@ -270,6 +287,19 @@ impl Books<'_> {
             .index(Month(0), |command| _ = command.arg("months"))
             .await?;
         Ok(months.into_iter().map(Month).collect())
+    }
+
+    /// The months that no bridge has asked to keep until `now`. So one that is started with fewer
+    /// `--usage-months` deletes nothing that the others have recorded.
+    pub async fn expired_months(&self, now: Month) -> Result<Vec<Month>, Unavailable> {
+        let kept = self.index(Month(0), |command| {
+            _ = command.arg("keep").arg(self.usage_months)
+        });
+        let kept: Vec<(i32, i32)> = kept.await?;
+        let expired = kept
+            .into_iter()
+            .filter(|(month, further)| month + further < now.0);
+        Ok(expired.map(|(month, _)| Month(month)).collect())
     }
 
     /// In the order of their names. `*` is among them.

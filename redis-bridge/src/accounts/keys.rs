@@ -7,6 +7,14 @@ use ragweir_protocol::EVERY_TENANT;
 use super::calendar::Month;
 
 pub const MONTHS: &str = "ragweir:usage:{all}:months";
+pub const MONTHS_KEPT: &str = "ragweir:usage:{all}:kept";
+/// An id must have one owner in the whole fleet, so these share a slot, which is not that of the others.
+pub const OBJECTS: [&str; 4] = [
+    "ragweir:{objects}:records",
+    "ragweir:{objects}:by-use",
+    "ragweir:{objects}:counts",
+    "ragweir:{objects}:oldest",
+];
 pub const SETTINGS: [&str; 3] = [
     "ragweir:settings:{all}:values",
     "ragweir:settings:{all}:changes",

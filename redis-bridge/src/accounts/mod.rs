@@ -1,4 +1,4 @@
-//! Budgets, usage and tenants' settings, and their part of the admin API.
+//! The books: budgets, usage, tenants' settings and objects, and their part of the admin API.
 
 mod announced;
 mod api;
@@ -6,6 +6,7 @@ mod books;
 mod calendar;
 mod durability;
 mod keys;
+mod objects;
 mod options;
 mod scripts;
 mod service;
@@ -23,6 +24,7 @@ pub use self::announced::Announced;
 pub use self::api::{ApiError, in_time, parameters};
 pub use self::books::Books;
 pub use self::calendar::Month;
+pub use self::objects::{ObjectBounds, ObjectRecords};
 pub use self::options::AccountsOptions;
 pub use self::service::Accounts;
 
@@ -32,10 +34,10 @@ impl OptionalPart for Accounts {
         command: &'a Command,
         _: Instant,
     ) -> Option<BoxFuture<'a, Result<CommandResult, Unavailable>>> {
-        use Command::{Announce, Reserve, Settings, Settlement};
+        use Command::{Announce, CheckObjects, Reserve, Settings, Settlement};
         matches!(
             command,
-            Reserve(_) | Settlement(_) | Settings(_) | Announce(_)
+            Reserve(_) | Settlement(_) | Settings(_) | Announce(_) | CheckObjects(_)
         )
         .then(|| Box::pin(self.serve(command)) as _)
     }

@@ -12,6 +12,7 @@ macro_rules! script {
 
 script!(ACCOUNT, "lua/account.lua");
 script!(INDEX, "lua/index.lua");
+script!(OBJECTS, "lua/objects.lua");
 script!(ROWS, "lua/rows.lua");
 script!(SETTINGS, "lua/settings.lua");
 script!(TERMS, "lua/terms.lua");

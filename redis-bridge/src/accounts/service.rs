@@ -1,6 +1,7 @@
 //! What workers ask of accounts, and what a bridge does for them by itself.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ragweir_bridge_core::{BridgeState, RedisStore, Unavailable};
@@ -11,6 +12,7 @@ use super::announced::{self, Announced};
 use super::books::Books;
 use super::calendar::{Calendar, Month};
 use super::durability::Durability;
+use super::objects::{ObjectBounds, ObjectRecords};
 use super::options::AccountsOptions;
 use super::settings::SettingsCopy;
 
@@ -25,6 +27,7 @@ pub struct Accounts {
     pub(super) state: Arc<BridgeState<RedisStore>>,
     pub(super) settings: SettingsCopy,
     usage_months: u8,
+    has_recorded_objects: AtomicBool,
 }
 
 impl Accounts {
@@ -33,13 +36,21 @@ impl Accounts {
             state,
             settings: SettingsCopy::default(),
             usage_months: options.usage_months,
+            has_recorded_objects: AtomicBool::new(false),
         }
     }
 
     pub(super) fn books(&self) -> Books<'_> {
         Books {
             store: &self.state.store,
-            records_usage: self.usage_months > 0,
+            usage_months: self.usage_months,
+        }
+    }
+
+    pub(super) fn objects(&self) -> ObjectRecords<'_> {
+        ObjectRecords {
+            store: &self.state.store,
+            bounds: ObjectBounds::default(),
         }
     }
 
@@ -58,11 +69,24 @@ impl Accounts {
                 let balances = self.books().reserve(reserve, self.now_ms().await?).await?;
                 CommandResult::Reserved(Reserved { balances })
             }
-            Command::Settlement(settlement) => {
+            Command::Settlement(settlement) if settlement.objects.is_empty() => {
                 self.books()
                     .settle(settlement, self.now_ms().await?)
                     .await?;
                 CommandResult::Done(())
+            }
+            Command::Settlement(settlement) => {
+                self.has_recorded_objects.store(true, Ordering::Relaxed);
+                let (books, objects, now_ms) = (self.books(), self.objects(), self.now_ms().await?);
+                // If either fails, both are sent again, and neither counts twice.
+                let (settled, recorded) = tokio::join!(
+                    books.settle(settlement, now_ms),
+                    objects.record(&settlement.owner, &settlement.objects, now_ms)
+                );
+                CommandResult::Ownership(settled.and(recorded)?)
+            }
+            Command::CheckObjects(check) => {
+                CommandResult::Ownership(self.objects().check(check, self.now_ms().await?).await?)
             }
             Command::Settings(since) => {
                 if let Some(news) = self.settings.news(*since) {
@@ -101,11 +125,14 @@ impl Accounts {
         tokio::join!(refresh, inspect, trim);
     }
 
-    /// Only whoever counts money, or has budgets, needs to hear of this.
+    /// Only whoever counts money, or has budgets or objects, needs to hear of this.
     async fn warn_of_loss(&self, given: &mut Vec<&'static str>) -> Result<(), Unavailable> {
         let warnings = Durability::of(&self.state.store).await?.warnings();
         given.retain(|warning| warnings.contains(warning));
-        if warnings.len() > given.len() && Announced::read(&self.state.store).await?.count_money() {
+        let has_objects = self.has_recorded_objects.load(Ordering::Relaxed);
+        if warnings.len() > given.len()
+            && (has_objects || Announced::read(&self.state.store).await?.count_money())
+        {
             warnings
                 .iter()
                 .filter(|new| !given.contains(new))
@@ -115,22 +142,29 @@ impl Accounts {
         Ok(())
     }
 
+    /// Some zone may still be in the last month, and a week's budget may have begun in it.
+    pub(super) async fn oldest_month_in_use(&self) -> Result<Month, Unavailable> {
+        let then_ms = self.now_ms().await?.saturating_sub(8 * 86_400_000);
+        Ok(Month::of(Calendar::of("UTC").date(then_ms)))
+    }
+
     async fn trim(&self) -> Result<(), Unavailable> {
-        // Some zone may still be in the last month, and a week's budget may have begun in it.
-        let now = Month::of(
-            Calendar::of("UTC").date(self.now_ms().await?.saturating_sub(8 * 86_400_000)),
-        );
-        let oldest_kept = Month(now.0 - i32::from(self.usage_months));
         for month in self
             .books()
-            .months()
+            .expired_months(self.oldest_month_in_use().await?)
             .await?
-            .into_iter()
-            .filter(|month| *month < oldest_kept)
         {
-            while self.books().forget_some(month).await? {
-                sleep(Duration::from_millis(10)).await;
-            }
+            self.forget(month).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn forget(&self, month: Month) -> Result<(), Unavailable> {
+        while timeout(STEP_TIMEOUT, self.books().forget_some(month))
+            .await
+            .map_err(|_| Unavailable)??
+        {
+            sleep(Duration::from_millis(10)).await;
         }
         Ok(())
     }

@@ -48,23 +48,34 @@ pub async fn get(store: &RedisStore, tenant: &str) -> Result<String, Unavailable
     run(store, |command| _ = command.arg("get").arg(tenant)).await
 }
 
-/// Returns the earlier settings, or `None` if there is no room for these.
-pub async fn put(
+#[derive(strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Swap {
+    Done,
+    /// Somebody else has changed them meanwhile.
+    Outdated,
+    /// There is no room for these.
+    Full,
+}
+
+/// Replaces the settings, if they are still the `earlier` ones.
+pub async fn swap(
     store: &RedisStore,
     tenant: &str,
+    earlier: &str,
     json: &str,
-) -> Result<Option<String>, Unavailable> {
+) -> Result<Swap, Unavailable> {
     let epoch = fastrand::u64(1..);
-    let put = run(store, |command| {
+    let swap = run::<String>(store, |command| {
         _ = command
-            .arg("put")
+            .arg("swap")
             .arg(tenant)
+            .arg(earlier)
             .arg(json)
             .arg(epoch)
             .arg(MOST_BYTES)
     });
-    let (is_put, earlier): (bool, String) = put.await?;
-    Ok(is_put.then_some(earlier))
+    swap.await?.parse().map_err(|_| Unavailable)
 }
 
 impl SettingsCopy {

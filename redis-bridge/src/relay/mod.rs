@@ -48,10 +48,10 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(state: Arc<BridgeState<RedisStore>>) -> Self {
+    pub fn new(state: Arc<BridgeState<RedisStore>>, secret: &str) -> Self {
         Self {
             recordings: Recordings::new(state),
-            tokens: Tokens::from_variable(),
+            tokens: Tokens::new(secret),
             broadcasts: Registry::default(),
             counts: Registry::default(),
             first_use: Notify::new(),

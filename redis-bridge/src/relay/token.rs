@@ -1,6 +1,6 @@
 //! Which stream a request may read. Only a filter gets a token, and reading Redis is not enough to make one.
 
-use ragweir_protocol::{Digest, Hasher, SECRET_VARIABLE};
+use ragweir_protocol::{Digest, Hasher};
 use ring::hmac::{self, HMAC_SHA256};
 use ring::rand::SystemRandom;
 
@@ -37,8 +37,7 @@ pub struct Tokens(hmac::Key);
 
 impl Tokens {
     /// All of a gateway's bridges have its secret.
-    pub fn from_variable() -> Self {
-        let secret = std::env::var(SECRET_VARIABLE).unwrap_or_default();
+    pub fn new(secret: &str) -> Self {
         Self(hmac::Key::new(HMAC_SHA256, secret.trim().as_bytes()))
     }
 

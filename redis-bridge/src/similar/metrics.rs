@@ -6,8 +6,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::registry::Registry;
-use ragweir_bridge_core::metrics::{add, plain};
+use ragweir_bridge_core::metrics::{Registries, add, plain};
 
 use super::calibration::MismatchEstimate;
 use super::outcome::ComparisonOutcome;
@@ -27,8 +26,9 @@ pub struct SimilarMetrics {
 }
 
 impl SimilarMetrics {
-    pub fn new(registry: &mut Registry) -> Self {
-        let r = registry.sub_registry_with_prefix("similar");
+    pub fn new(registries: &mut Registries) -> Self {
+        let r = registries.public.sub_registry_with_prefix("similar");
+        let by_tenant = registries.private.sub_registry_with_prefix("similar");
         let latency = Histogram::new(exponential_buckets(0.002, 2.0, 10));
         let instruments = Self {
             comparisons: plain(
@@ -38,11 +38,31 @@ impl SimilarMetrics {
             ),
             checks: plain(r, "checks", "Would-be hits checked against the backend"),
             embedding_latency: add(r, "embedding_seconds", "Latency of embeddings", latency),
-            mismatch: plain(r, "mismatch", "Estimated share of hits that mismatch"),
-            mismatch_bound: plain(r, "mismatch_bound", "Upper confidence bound of that share"),
-            open_share: plain(r, "open_share", "Share of candidates that the rule admits"),
-            share_served: plain(r, "share_served", "Share of compared questions served"),
-            questions_to_open: plain(r, "questions_to_open", "Questions until the rule opens"),
+            mismatch: plain(
+                by_tenant,
+                "mismatch",
+                "Estimated share of hits that mismatch",
+            ),
+            mismatch_bound: plain(
+                by_tenant,
+                "mismatch_bound",
+                "Upper confidence bound of that share",
+            ),
+            open_share: plain(
+                by_tenant,
+                "open_share",
+                "Share of candidates that the rule admits",
+            ),
+            share_served: plain(
+                by_tenant,
+                "share_served",
+                "Share of compared questions served",
+            ),
+            questions_to_open: plain(
+                by_tenant,
+                "questions_to_open",
+                "Questions until the rule opens",
+            ),
         };
         for outcome in <ComparisonOutcome as strum::VariantArray>::VARIANTS {
             let labels = [("outcome", outcome.into())];

@@ -15,6 +15,8 @@ const CAUSES = {
 };
 
 let opened = null;
+// The plan and the suspension as their form last showed them.
+let inForm = {};
 const path = (name) => `tenants/${encodeURIComponent(name)}`;
 const option = (value, text = value) => element("option", { value }, text);
 
@@ -62,6 +64,7 @@ export async function openTenant(name, plans) {
   const { plan, suspended } = byId("change-plan");
   plan.replaceChildren(option("", "as the policy decides"), ...plans.map((one) => option(one)));
   [plan.value, suspended.checked] = [tenant.settings?.plan ?? "", tenant.suspended];
+  inForm = { plan: plan.value || null, suspended: suspended.checked };
   for (const result of byId("tenant").querySelectorAll("[role=status]")) result.textContent = "";
   byId("tenant").hidden = false;
   byId("tenant-title").focus();
@@ -81,31 +84,33 @@ function onSubmit(id, act) {
   });
 }
 
-// A PUT replaces all settings, so it starts from those in force.
-async function changeSettings(name, change) {
-  const tenant = await api(path(name));
-  const settings = { ...tenant.settings, limits: { ...tenant.settings?.limits } };
-  change(settings, tenant);
-  draw(await api(path(name), "PUT", settings));
-  return "Saved. It is in force within a second.";
+// A patch names only what its form changes, so another operator's change to the rest holds too.
+async function changeSettings(name, patch) {
+  const tenant = await api(path(name), "PATCH", patch);
+  draw(tenant);
+  return `Saved. It is in force within a second.${tenant.seen === false ? " No request of this tenant has been seen, so check its spelling." : ""}`;
 }
 
-onSubmit("change-limit", ({ limit, amount }, name) =>
-  changeSettings(name, ({ limits }, tenant) => {
-    const [text, unit] = [amount.value.trim(), tenant.limits[limit.value].unit];
-    if (!text) delete limits[limit.value];
-    else if (text.toLowerCase() === "unlimited") limits[limit.value] = "unlimited";
-    else {
-      const kept = typeof limits[limit.value] === "object" ? limits[limit.value] : {};
-      const weight = text.match(/^weight\s*(.*)/i)?.[1];
-      limits[limit.value] = { ...kept, ...(weight ? { weight: Number(weight) } : { [unit]: unit === "concurrent" ? Number(text) : text }) };
-    }
-  }),
-);
+function amountOf(text, unit) {
+  if (!text) return null;
+  if (text.toLowerCase() === "unlimited") return "unlimited";
+  const weight = text.match(/^weight\s*(.*)/i)?.[1];
+  // JSON would spell what is no number as null, which removes a setting.
+  const count = (digits) => (Number.isFinite(Number(digits)) ? Number(digits) : digits);
+  return weight ? { weight: count(weight) } : { [unit]: unit === "concurrent" ? count(text) : text };
+}
 
-onSubmit("change-plan", ({ plan, suspended }, name) =>
-  changeSettings(name, (settings) => Object.assign(settings, { plan: plan.value || undefined, suspended: suspended.checked })),
-);
+onSubmit("change-limit", async ({ limit, amount }, name) => {
+  const { unit } = (await api(path(name))).limits[limit.value];
+  return changeSettings(name, { limits: { [limit.value]: amountOf(amount.value.trim(), unit) } });
+});
+
+onSubmit("change-plan", async ({ plan, suspended }, name) => {
+  const chosen = { plan: plan.value || null, suspended: suspended.checked };
+  const saved = await changeSettings(name, Object.fromEntries(Object.entries(chosen).filter(([field, value]) => value !== inForm[field])));
+  inForm = chosen;
+  return saved;
+});
 
 onSubmit("purge", async ({ scope, id }, tenant) => {
   if (!scope.value && !confirm(`Purge all answers of ${tenant}?`)) return "Nothing was purged.";

@@ -8,6 +8,7 @@ use ragweir_protocol::{Hasher, SECRET_VARIABLE};
 use super::wasi;
 use crate::host::Filter;
 use crate::policy::Policy;
+use crate::policy::gateway::GATEWAY_VARIABLE;
 use crate::request::NAME_ROUTES_VARIABLE;
 use crate::worker::HashSecret;
 
@@ -35,7 +36,14 @@ impl Shared {
         let text = text.ok_or(
             "the configuration is not text: give the policy as a google.protobuf.StringValue",
         )?;
-        let policy = Policy::parse(&text).map_err(|error| error.to_string())?;
+        let gateway = wasi::variable(GATEWAY_VARIABLE)
+            .map(|json| serde_json::from_str(&json))
+            .transpose();
+        let gateway = gateway.map_err(|why| {
+            format!("{GATEWAY_VARIABLE} is not as `ragweir envoy` prints it: {why}")
+        })?;
+        let policy = Policy::parse_for(&text, &gateway.unwrap_or_default())
+            .map_err(|error| error.to_string())?;
         let random = wasi::random().zip(wasi::random());
         let (seed, secret) = random.ok_or("the host gives no random numbers")?;
         let (seed, secret) = (u64::from_le_bytes(seed), HashSecret(secret));

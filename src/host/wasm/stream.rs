@@ -174,6 +174,7 @@ impl HttpContext for Stream {
         {
             None | Some(HeadersAction::Untouched) => {}
             Some(HeadersAction::Edited { set, remove }) => {
+                (remove.iter()).for_each(|name| _ = hostcalls::remove_map_value(map, name));
                 for (name, value) in set.iter() {
                     _ = hostcalls::set_map_value_bytes(
                         map,
@@ -181,9 +182,6 @@ impl HttpContext for Stream {
                         Some(value),
                     );
                 }
-                remove
-                    .iter()
-                    .for_each(|name| _ = hostcalls::remove_map_value(map, name));
             }
             Some(HeadersAction::Rewritten(head)) => replace_response_headers(&head),
             Some(HeadersAction::Held) => return Action::Pause,

@@ -39,6 +39,11 @@ impl TenantSettings {
         Some(read.get_or_init(|| Settings::read(json, &policy.limits)))
     }
 
+    /// Until then the worker cannot tell who is suspended.
+    pub fn were_ever_known(&self) -> bool {
+        self.current_until != Time::LONG_AGO
+    }
+
     pub fn are_current(&self, now: Time) -> bool {
         now < self.current_until
     }

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use ragweir_protocol::{
-    Amount, BudgetUse, Counts, Note, OTHER_MODELS, Period, Settlement, TokenSplit, UsageRow,
+    Amount, BudgetUse, Counts, Note, OTHER_MODELS, ObjectChange, Period, Settlement, TokenSplit,
+    UsageRow,
 };
 
 use crate::policy::{Policy, Price, Prices};
@@ -16,6 +17,7 @@ use crate::worker::link::FleetClock;
 const MOST_ROWS: usize = 64;
 const MOST_NOTES: usize = 64;
 const MOST_USES: usize = 4096;
+const MOST_OBJECTS: usize = 16_384;
 /// Every zone's midnight falls on a quarter of an hour.
 const QUARTER_MS: u64 = 15 * 60 * 1000;
 
@@ -65,6 +67,7 @@ pub struct Tally {
     notes: Vec<Noted>,
     released: Vec<u64>,
     renewed: Vec<u64>,
+    objects: Vec<ObjectChange>,
     plan: Option<Rc<str>>,
 }
 
@@ -98,7 +101,11 @@ struct Noted {
 impl Tally {
     pub fn is_empty(&self) -> bool {
         let has_holds = !(self.released.is_empty() && self.renewed.is_empty());
-        self.rows.is_empty() && self.uses.is_empty() && self.notes.is_empty() && !has_holds
+        self.rows.is_empty()
+            && self.uses.is_empty()
+            && self.notes.is_empty()
+            && self.objects.is_empty()
+            && !has_holds
     }
 
     pub fn has_rows(&self) -> bool {
@@ -234,6 +241,14 @@ impl Tally {
         }
     }
 
+    /// Says whether there was room, which only an outage can use up.
+    pub fn record(&mut self, changes: Vec<ObjectChange>) -> bool {
+        let has_room = self.objects.len() < MOST_OBJECTS;
+        self.objects
+            .extend(changes.into_iter().filter(|_| has_room));
+        has_room
+    }
+
     pub fn note(
         &mut self,
         at: Moment,
@@ -295,6 +310,7 @@ impl Tally {
         Settlement {
             released: self.released.clone(),
             renewed: self.renewed.clone(),
+            objects: self.objects.clone(),
             uses: self.uses.iter().map(used).collect(),
             rows: self.rows.iter().map(row).collect(),
             notes: self.notes.iter().map(note).collect(),

@@ -128,6 +128,7 @@ pub fn spell(
             unlisted_documents: whole.unlisted_documents,
             index_version: whole.index_version,
             retrieves_nothing: info.route.reading.retrieves_nothing,
+            is_vector: false,
         },
         answer: Answer {
             headers: whole.headers,

@@ -49,10 +49,9 @@ impl Ended<'_> {
                 ..
             })
         );
+        let are_plain = batch.items.iter().all(|item| is_plain(&item.vector));
         match (whole, new.as_ref().zip(vectors.as_ref())) {
-            (Ok(whole), Some((new, vectors)))
-                if batch.items.iter().all(|item| is_plain(&item.vector)) =>
-            {
+            (Ok(whole), Some((new, vectors))) if are_plain => {
                 self.store(&batch, new, whole, vectors, services)?
             }
             (whole, _) => {
@@ -62,6 +61,8 @@ impl Ended<'_> {
                     .unstored(&self.info.route, obstacle, services.now);
             }
         }
+        let is_swapped =
+            new.is_some() && batch.drop_outdated(inputs, &mut services.spaces, services.now);
         let vectors = vectors.filter(|_| batch.is_edited)?;
         if let Some(error) = vectors
             .untouched()
@@ -76,7 +77,7 @@ impl Ended<'_> {
             )));
         }
         // Vectors of two versions of a model must not be taken for one space.
-        let is_mixed = is_outdated && batch.asked.len() < inputs.distinct.len();
+        let is_mixed = is_swapped || (is_outdated && batch.asked.len() < inputs.distinct.len());
         let Some((body, tokens)) = new
             .filter(|_| !is_mixed)
             .and_then(|_| batch.join(inputs, vectors.envelope()))
@@ -113,6 +114,7 @@ impl Ended<'_> {
             *batch.items.get_mut(place)? = Item {
                 vector,
                 llm_tokens,
+                model: self.consumption.model.clone(),
                 ..Item::default()
             };
         }
@@ -133,7 +135,8 @@ impl Ended<'_> {
             ..self.consumption.clone()
         };
         let (mut common, _) = fill::spell(info, whole, named, services)?;
-        (common.born, common.origin.retrieves_nothing) = (batch.read?.position, true);
+        common.born = batch.read?.position;
+        (common.origin.retrieves_nothing, common.origin.is_vector) = (true, true);
         let largest = batch.items.iter().map(|item| item.vector.len()).max()?;
         for page in new.chunks((FULL_BATCH / largest.max(1)).clamp(1, ITEMS_IN_A_PAGE)) {
             let key = page

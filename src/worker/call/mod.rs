@@ -29,6 +29,7 @@ use super::event::{
 };
 use super::info::RequestInfo;
 use super::limits::{Charges, Closing, MOST_USED};
+use super::objects::{self, ObjectCheck, Verdict};
 use super::queue::Turn;
 use super::report::Tokens;
 use super::response::Response;
@@ -48,6 +49,7 @@ pub struct Call {
     sender: Sender,
     info: Rc<RequestInfo>,
     charges: Charges,
+    objects: ObjectCheck,
     hold: Hold,
     queueing: Queueing,
     began: Time,
@@ -62,6 +64,8 @@ pub struct Call {
 
 enum State {
     New,
+    /// The bridge is looking whose the objects are that it names.
+    Checking,
     /// The bridge is setting its price aside in its budgets.
     Budgeting,
     /// The same, and its client has left.
@@ -105,6 +109,7 @@ impl Call {
             batch,
             edited_body: edited_body.flatten(),
             live: None,
+            objects: ObjectCheck::default(),
             hold: Hold::default(),
             queueing: Queueing::default(),
             began: Time::default(),
@@ -118,13 +123,16 @@ impl Call {
         use State::*;
         self.state = match (std::mem::replace(&mut self.state, Done), event) {
             (New,       Begin(reach))     => self.begin(reach, services),
+            (Checking,  Bridge(response)) => self.checked(&response, services),
+            (Checking,  AskAgain)         => self.check(Reach::Bridge, services),
+            (Checking,  ClientLeft(_))    => self.drop_out(Closing::Used(0), services),
             (Budgeting, Bridge(response)) => self.budgeted(&response, services),
             (Budgeting, ClientLeft(_))    => Deserted,
             (Deserted,  Bridge(_) | Shed) => self.drop_out(Closing::Used(0), services),
             (Reserving, Bridge(response)) => self.pay(&response, services),
             (Reserving, ClientLeft(_))    => Abandoned,
             (Abandoned, Bridge(response)) => self.give_back(&response, services),
-            (Budgeting | Reserving, Shed) => self.call_off(Resolution::Overloaded(Overload::Commands), services),
+            (Checking | Budgeting | Reserving, Shed) => self.call_off(Resolution::Overloaded(Overload::Commands), services),
             (Abandoned, Shed)             => self.drop_out(Closing::Refused, services),
 
             (Queued, CallEvent::Turn(turn))         => self.take_turn(turn, services),
@@ -231,6 +239,14 @@ impl Call {
                 return self.call_off(Resolution::Suspended, services);
             }
         }
+        // A suspended tenant, or one with settings of its own, would be served as any other.
+        let costs_money = info.route.account.is_some() || info.route.limits_by(Unit::Spend);
+        if costs_money
+            && !services.settings.were_ever_known()
+            && info.route.outage.mode != OutageMode::Allow
+        {
+            return self.call_off(Resolution::Unavailable(Refusal::Outage), services);
+        }
         let needs_price =
             info.route.limits_by(Unit::Spend) && info.expected.purpose != Purpose::Free;
         let price = needs_price.then(|| info.price(&services.policy.prices, ""));
@@ -244,7 +260,67 @@ impl Call {
             is_request,
             services.now,
         );
-        self.budget(reach, services)
+        self.check(reach, services)
+    }
+
+    /// A refresh sends again what has passed already.
+    fn check(&mut self, reach: Reach, services: &mut Services) -> State {
+        let (tenant, used) = (
+            &self.info.tenant,
+            self.info
+                .objects
+                .as_ref()
+                .filter(|_| self.client().is_some()),
+        );
+        let Some(question) = used.and_then(|used| services.objects.question(tenant, used)) else {
+            return self.budget(reach, services);
+        };
+        match reach {
+            Reach::Bridge => {
+                _ = services.link.ask(
+                    Command::CheckObjects(question),
+                    tenant,
+                    Addressee::Call(self.id),
+                )
+            }
+            Reach::Outage => services.link.fail(Addressee::Call(self.id)),
+        }
+        State::Checking
+    }
+
+    fn checked(&mut self, response: &Response, services: &mut Services) -> State {
+        let verdict = self.info.objects.as_ref().map_or(Verdict::Pass, |used| {
+            let check = (self.id, &mut self.objects);
+            services.objects.judge(
+                check,
+                &self.info.tenant,
+                used,
+                response.result.as_ref(),
+                services.now,
+            )
+        });
+        match verdict {
+            Verdict::Pass => self.budget(Reach::Bridge, services),
+            Verdict::Wait => State::Checking,
+            Verdict::Deny(denial) => {
+                self.resolve(Resolution::Denied(denial), Closing::Used(0), services)
+            }
+            Verdict::Outage => self.call_off(Resolution::Unavailable(Refusal::Outage), services),
+        }
+    }
+
+    /// At first sight, since a client may use an id while its stream goes on.
+    fn record_objects(&self, watcher: &mut Watcher, services: &mut Services) {
+        let (tenant, used) = (&self.info.tenant, self.info.objects.as_ref());
+        let changes = used
+            .map(|used| objects::changes(used, watcher))
+            .unwrap_or_default();
+        if !changes.is_empty() {
+            if !services.accounts.tally(tenant).record(changes) {
+                services.report.unrecorded(tenant, services.now);
+            }
+            services.accounts.hurry(tenant);
+        }
     }
 
     fn is_suspended(&self, services: &mut Services) -> bool {
@@ -688,6 +764,7 @@ impl Call {
 
     /// Acts on whatever the response has shown so far.
     fn receive(&mut self, mut watcher: Box<Watcher>, services: &mut Services) -> State {
+        self.record_objects(&mut watcher, services);
         // Waiters are let go as soon as it is clear that they will get nothing from this call.
         if let Some(obstacle) = watcher.obstacle()
             && let Some(fill) = self.fill.take()

@@ -47,6 +47,7 @@ impl Silence {
             | Command::OpenStream(_)
             | Command::Follow(_) => (true, false),
             Command::Reserve(_)
+            | Command::CheckObjects(_)
             | Command::Settings(_)
             | Command::Queue(_)
             | Command::FetchItems(_)
@@ -74,6 +75,7 @@ impl Lane {
             Command::StoreItems(new) => {
                 by_size(new.items.iter().map(|item| item.vector.len()).sum())
             }
+            Command::CheckObjects(check) => by_size(check.references.len() + check.labels.len()),
             Command::Compare(_) => Self::Held(COMPARE_TIMEOUT),
             Command::AwaitGrants(_) | Command::Follow(_) => Self::Held(LONGEST_HOLD),
             Command::Take(_)

@@ -71,6 +71,9 @@ impl<'a> Client<'a> {
                 Outcome::Refused(refusal),
                 Reply::unqueued(refusal, self.limit(place), services.random.f64()),
             ),
+            Resolution::Denied(denial) => {
+                (Outcome::Refused(denial.kind().1), Reply::denied(denial))
+            }
             Resolution::Unpriced => (
                 Outcome::Refused(Refusal::ModelNotPriced),
                 Reply::unpriced(self.model),

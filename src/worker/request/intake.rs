@@ -4,19 +4,21 @@
 use std::rc::Rc;
 
 use super::conclusion::Client;
+use crate::body::Facts;
+use crate::denial::Denial;
 use crate::forecast::Forecast;
 use crate::items::Inputs;
-use crate::key;
 use crate::outcome::{Outcome, Overload, Refusal, Tier};
-use crate::policy::Route;
+use crate::policy::{Route, Source};
 use crate::reply::Reply;
 use crate::request::{Asked, Freshness};
 use crate::worker::cache::Vouched;
 use crate::worker::effect::{Decision, RequestId};
 use crate::worker::event::Resolution;
-use crate::worker::info::{Arrival, Caching, Parsed, PassingPrompt, RequestInfo};
+use crate::worker::info::{Arrival, Caching, PassingPrompt, RequestInfo};
 use crate::worker::limits::Charges;
 use crate::worker::services::Services;
+use crate::{key, objects};
 
 /// `None` if the request has had its reply. Otherwise it also says whether the tenant's settings were
 /// current, and so whether [`known_refusal`] has run.
@@ -30,13 +32,20 @@ pub fn take_in(
     let tenant = match asked.tenant() {
         Ok(tenant) => tenant,
         Err(refusal) => {
-            refuse(
-                id,
-                route,
-                refusal,
-                Reply::without_tenant(refusal, &route.tenant),
-                services,
-            );
+            let is_in_body = matches!(route.tenant, Source::Body(_));
+            match is_in_body
+                .then(|| asked.facts().refusal(|| asked.need()))
+                .flatten()
+            {
+                Some(why) => deny(id, route, &Denial::Unreadable(why.clone()), services),
+                None => refuse(
+                    id,
+                    route,
+                    refusal,
+                    Reply::without_tenant(refusal, &route.tenant),
+                    services,
+                ),
+            }
             return None;
         }
     };
@@ -46,11 +55,16 @@ pub fn take_in(
     let settings = services.settings.of(&tenant, &services.policy);
     let mut charges = Charges::new(asked, &tenant, holder, settings);
     let is_suspended = settings.is_some_and(|settings| settings.suspended);
-    if is_informed && let Some(refusal) = known_refusal(is_suspended, &mut charges, services) {
+    let refusal = is_informed
+        .then(|| known_refusal(is_suspended, &mut charges, services))
+        .flatten();
+    if let Some(refusal) =
+        refusal.or_else(|| objects::check_call(asked).err().map(Resolution::Denied))
+    {
         Client::unread(id, route, &tenant).reply(refusal, &mut charges, services);
         return None;
     }
-    let arrival = arrival(asked, tenant, passing_prompt, services);
+    let arrival = arrival(asked, tenant.clone(), passing_prompt, services);
     if is_informed
         && !charges.are_due()
         && let Some(hit) = local_hit(route, &arrival, services)
@@ -60,8 +74,17 @@ pub fn take_in(
         services.keep_marks_recent();
         return None;
     }
-    let info = RequestInfo::new(arrival, asked, &charges, &services.capacity.saved_requests);
-    Some((info, charges, is_informed))
+    match RequestInfo::new(arrival, asked, &charges, &services.capacity.saved_requests) {
+        Ok(info) => Some((info, charges, is_informed)),
+        Err(denial) => {
+            Client::unread(id, route, &tenant).reply(
+                Resolution::Denied(denial),
+                &mut charges,
+                services,
+            );
+            None
+        }
+    }
 }
 
 /// Charges the request to what the worker has at hand, unless that shows that it will be refused.
@@ -81,14 +104,9 @@ pub fn known_refusal(
         .map(Resolution::OverLimit)
 }
 
-pub fn refuse_path(id: RequestId, route: &Route, services: &mut Services) {
-    refuse(
-        id,
-        route,
-        Refusal::PathAmbiguous,
-        Reply::ambiguous_path(),
-        services,
-    );
+/// For a request whose tenant is not known.
+pub fn deny(id: RequestId, route: &Route, denial: &Denial, services: &mut Services) {
+    refuse(id, route, denial.kind().1, Reply::denied(denial), services);
 }
 
 pub fn refuse_body(id: RequestId, route: &Route, tenant: &Rc<str>, services: &mut Services) {
@@ -118,16 +136,24 @@ fn arrival(
         .cache
         .as_ref()
         .map(|cache| match asked.route.items {
-            None => services.known_keys.key(asked, cache, &tenant),
+            None => {
+                let known = services.known_keys.key(asked, cache, &tenant)?;
+                if known.differs_by_credentials {
+                    services
+                        .report
+                        .split_by_credentials(asked.route, services.now);
+                }
+                Ok((known.keyed, known.facts))
+            }
             Some(shape) => {
                 let (keyed, _) = key::complete(key::head(asked, cache, &tenant)?, asked, cache)?;
                 let split = inputs.insert(Box::new(Inputs::split(asked, shape, &keyed.key)?));
                 let forecast = Forecast::of_prompt(split.tokens(&split.places).sum(), asked.route);
                 Ok((
                     keyed,
-                    Parsed {
+                    Facts {
                         forecast,
-                        model: asked.model(),
+                        ..asked.facts().clone()
                     },
                 ))
             }
@@ -135,11 +161,9 @@ fn arrival(
     let (caching, known) = match keyed {
         None => (Caching::Off, None),
         Some(Err(why)) => (Caching::Bypass(why), None),
-        Some(Ok((keyed, parsed))) if inputs.is_some() => (Caching::Items(keyed), Some(parsed)),
-        Some(Ok((keyed, parsed))) if freshness.refetches() => {
-            (Caching::Refetch(keyed), Some(parsed))
-        }
-        Some(Ok((keyed, parsed))) => (Caching::Lookup(keyed), Some(parsed)),
+        Some(Ok((keyed, facts))) if inputs.is_some() => (Caching::Items(keyed), Some(facts)),
+        Some(Ok((keyed, facts))) if freshness.refetches() => (Caching::Refetch(keyed), Some(facts)),
+        Some(Ok((keyed, facts))) => (Caching::Lookup(keyed), Some(facts)),
     };
     Arrival {
         tenant,

@@ -12,7 +12,7 @@ use ragweir_protocol::{Command, CommandResult, Digest};
 
 use self::conclusion::Client;
 use self::intake::known_refusal;
-pub use self::intake::{refuse_body, refuse_path, take_in};
+pub use self::intake::{deny, refuse_body, take_in};
 use super::batch::Batch;
 use super::effect::RequestId;
 use super::event::{
@@ -296,6 +296,7 @@ impl Request {
             self.batch = Some(batch);
             return State::Fetching;
         }
+        batch.drop_outdated(inputs, &mut services.spaces, services.now);
         if batch.missing().is_empty() {
             let hit = batch
                 .make_room_to_join(inputs)

@@ -115,10 +115,11 @@ async def test_a_model_with_no_price_is_never_free(origin, customers):
     for model in ("unknown", None):
         refused = await one.chat(model=model)
         assert (refused.status, refused.json["error"]["code"]) == (400, "model_not_priced")
+    assert (await one.ask("chat", b'{"model": "m", "model": "unknown"}')).status == 400
     assert not origin.calls
     origin.default = completion(model="unknown")
-    assert (await one.ask("chat", b'{"model": "m", "model": "unknown"}')).status == 200
-    await one.spent("0.100003")
+    assert (await one.chat()).status == 200
+    await one.spent("0.1")
 
 
 async def test_a_client_that_leaves_is_charged_its_reservation_and_holds_nothing(origin, customers):
@@ -173,6 +174,37 @@ async def test_settings_are_in_force_on_every_gateway_within_a_second_and_logged
     assert (await one.chat("dear", max_tokens=5000)).status == 429
     logs = "".join(customer.gateway.process.log for customer in customers).splitlines()
     assert sum("changed a tenant's settings" in line and f'"{one.name}"' in line for line in logs) == 3
+
+
+async def test_changes_of_two_operators_both_hold_and_a_renamed_limit_stops_no_suspension(site, customers):
+    one, two = customers
+    path, changes = f"tenants/{one.name}", [{"plan": "pro"}, {"limits": {"month": {"spend": 3}}}]
+    changes += [{"limits": {"calls": {"requests": 9}}}, {"suspended": True}]
+    await asyncio.gather(*(customers[n % 2].gateway.api(path, c, "PATCH") for n, c in enumerate(changes)))
+    limits = {"month": {"spend": 3}, "calls": {"requests": 9}}
+    assert (await two.account())["settings"] == {"plan": "pro", "limits": limits, "suspended": True}
+
+    site.server.client.hset("ragweir:settings:{all}:values", one.name, '1{"limits":{"gone":{"spend":1}}}')
+    assert ragweir("tenant", "--admin", one.gateway.admin, one.name, "--suspend").returncode == 0
+    assert (await one.account())["settings"] == {"limits": {"gone": {"spend": 1}}, "suspended": True}
+
+
+async def test_a_change_to_a_tenant_that_was_never_seen_says_so(customers):
+    one, _ = customers
+    command = ("tenant", "--admin", one.gateway.admin, one.name)
+    done = ragweir(*command, "--plan=pro")
+    assert (done.returncode, "no request of the tenant" in done.stderr) == (0, True)
+    await one.chat()
+    await one.rows(1)
+    assert (ragweir(*command, "--suspend").stderr, (await one.account())["plan"]) == ("", "pro")
+
+
+async def test_usage_that_a_budget_may_rest_on_cannot_be_deleted(site):
+    gateway = site.gateways[0]
+    assert await gateway.api("usage", method="DELETE", before="2020-01") == {"deleted": []}
+    for month in ["9000-01", "January"]:
+        refusal = await gateway.http.delete(f"http://{gateway.admin}/v1/usage?before={month}")
+        assert (refusal.status_code, "before: " in refusal.text) == (400, True)
 
 
 @pytest.mark.parametrize(
@@ -233,6 +265,14 @@ async def test_names_stay_text_in_the_export_the_terminal_and_a_path(site, origi
     assert printed.splitlines() == export.text.splitlines()
     assert "model_not_priced" in ragweir("tenant", "--admin", gateway.admin, name).stdout
     assert (await gateway.api("usage", tenant=name, to="2020-01-31"))["rows"] == []
+
+
+async def test_no_cell_is_a_formula_where_semicolons_separate(site, origin):
+    customer = Customer(site.gateways[0], "x;=1+1;")
+    await customer.chat()
+    await customer.rows(1)
+    export = ragweir("usage", "--admin", customer.gateway.admin, "--tenant", customer.name, "--format=csv")
+    assert export.stdout.splitlines()[1].split(";")[1] == "'=1+1"
 
 
 async def test_usage_is_paged_and_the_export_is_whole(site, origin):

@@ -50,12 +50,15 @@ async def test_a_stale_answer_is_served_to_all_while_one_refresh_runs_in_the_bac
     credential = {"authorization": "Bearer secret"}
     await near.ask("background", headers=credential)
     first = await near.until("stale", "background", headers=credential)
-    replies = [first, *await asyncio.gather(*(tenant.ask("background") for tenant in [near, far] * 5))]
+    replies = [
+        first,
+        *await asyncio.gather(*(one.ask("background", headers=credential) for one in [near, far] * 5)),
+    ]
     assert {(reply.outcome, reply.json["answer"]) for reply in replies} == {("stale", "answer 1")}
 
     gate.set()
     for tenant in [near, far]:
-        assert (await tenant.until("hit", "background")).json["answer"] == "answer 2"
+        assert (await tenant.until("hit", "background", headers=credential)).json["answer"] == "answer 2"
     asked, refresh = origin.calls
     assert (refresh.method, refresh.path, refresh.body) == (asked.method, asked.path, asked.body)
     for name in ["host", "authorization", "x-tenant-id", "content-type"]:

@@ -49,7 +49,8 @@ def split(language, block):
 
 
 README = Page(ROOT / "README.md")
-PAGES = [README, *map(Page, sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/README.md")]))]
+OTHERS = ["CHANGELOG.md", "docs/**/*.md", "examples/**/README.md"]
+PAGES = [README, *(Page(file) for pattern in OTHERS for file in sorted(ROOT.glob(pattern)))]
 
 
 def pages_with(language):

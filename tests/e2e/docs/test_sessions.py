@@ -14,7 +14,6 @@ from manual import pages_with
 VARIES = {
     r"ttl=\d+": r"ttl=\\d+",
     r"detail=(local|redis)": "detail=(local|redis)",
-    r"redis://\S+": r"redis://\\S+",
     "…": ".*",
 }
 # The default ports may belong to the developer's own gateway. On a second worker, a repeat that comes

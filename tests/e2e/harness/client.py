@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -121,7 +122,7 @@ class Client:
     async def statistic(self, name):
         """The sum of Envoy's statistics whose names end so, less those of its admin interface."""
         response = await self.http.get(f"http://{self.envoy_admin}/stats", params={"filter": f"{name}$"})
-        lines = (line for line in response.text.splitlines() if not line.startswith("http.admin."))
+        lines = (line for line in response.text.splitlines() if not re.match(r"\w+\.(ragweir_)?admin", line))
         return sum(int(line.split()[-1]) for line in lines)
 
     async def until_statistic(self, name, least):

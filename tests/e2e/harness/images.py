@@ -30,6 +30,9 @@ def import_image(tag, label, *, programs, files=None, linked_by=()):
     ):
         for inside, outside in {**{path: path for path in own_paths}, **(files or {})}.items():
             tar.add(outside, str(inside))
+        scratch = tarfile.TarInfo("tmp")
+        scratch.type, scratch.mode = tarfile.DIRTYPE, 0o1777
+        tar.addfile(scratch)
         for name, path in programs.items():
             link = tarfile.TarInfo(f"bin/{name}")
             link.type, link.linkname = tarfile.SYMTYPE, str(path)

@@ -1,5 +1,6 @@
 """Starts the real parts for one test, and stops them after it."""
 
+import asyncio
 import contextlib
 import os
 from pathlib import Path
@@ -57,7 +58,9 @@ class Stack:
         assert not crashed, "a log shows a crash"
 
     def write(self, content):
-        """Writes a policy or an Envoy config, and returns its path."""
+        """Writes a policy or an Envoy config, and returns its path. A path stands for itself."""
+        if isinstance(content, Path):
+            return content
         text = (
             content if isinstance(content, str) else yaml.dump(content, Dumper=YAML_DUMPER, sort_keys=False)
         )
@@ -69,25 +72,43 @@ class Stack:
         await server.ready()
         return server
 
-    async def up(self, policy, *flags, redis=None, workers=1, backend=None, env=None, own_process=False):
-        """`ragweir up`, on a private Redis unless given one."""
+    async def up(
+        self,
+        policy,
+        *flags,
+        redis=None,
+        workers=1,
+        backend=None,
+        env=None,
+        own_process=False,
+        keeps_books=False,
+    ):
+        """`ragweir up`, on a private Redis unless given one. `keeps_books` gives it its data folder."""
         env, handover = dict(env or {}), self.launcher.new_file("arguments")
-        # The filter reads the secret from Envoy's environment.
-        borrows = self.warm_envoys and not own_process and "RAGWEIR_BRIDGE_SECRET" not in env
+        borrows = self.warm_envoys and not own_process
         if borrows:
             env |= {"PATH": f"{HANDOVER}:{env.get('PATH', os.environ['PATH'])}", "HANDOVER": str(handover)}
-        flags = (*ANY_PORTS, "--workers", workers, *(("--redis", redis.url) if redis else ()), *flags)
-        up = Up(self.launcher, self.write(policy), backend or self.backend.address, *flags, env=env)
+        store = ("--redis", redis.url) if redis else ()
+        flags = (*ANY_PORTS, "--workers", workers, *store, *flags)
+        up = Up(
+            self.launcher,
+            self.write(policy),
+            backend or self.backend.address,
+            *flags,
+            env=env,
+            keeps_books=keeps_books,
+        )
         process = up.process
         if borrows:
             await process.until(handover.exists)
             options = handover.read_text().splitlines()
-            config_file = Path(take_option(options, "--config-path"))
-            address_file = Path(take_option(options, "--admin-address-path"))
-            process.loan = await self._borrow(unwatched(config_file), options)
-            address_file.write_text(process.loan.envoy.admin)
+            config = unwatched(Path(take_option(options, "--config-path")))
+            process.loan = await self._borrow(config, options)
+            await self._forward(config["admin"]["address"]["pipe"]["path"], process.loan.envoy.admin)
         await up.ready()
-        return self._gateway(process, up.listen, up.admin, up.envoy_admin)
+        return self._gateway(
+            process, up.listen, up.admin, process.loan.envoy.admin if borrows else up.envoy_admin
+        )
 
     async def down(self, gateway):
         """Stops a gateway from `up` before the stack ends, and frees its Envoy for another."""
@@ -107,6 +128,7 @@ class Stack:
     async def envoy(self, config, bridge, *, workers=1, env=None, own_process=False):
         """A bare Envoy on `config`, readdressed to free ports, the mock backend and `bridge`."""
         listen, options = envoy.listen_anywhere(config), envoy.options(workers)
+        envoy.drop_admin_listener(config)
         for cluster in config["static_resources"]["clusters"]:
             endpoint = cluster["load_assignment"]["endpoints"][0]["lb_endpoints"][0]["endpoint"]
             if "socket_address" in endpoint["address"]:
@@ -126,7 +148,23 @@ class Stack:
         bridge = await self.bridge(redis)
         return await self.envoy(self.envoy_config(policy, *flags), bridge, **options), bridge, redis
 
+    async def _forward(self, socket, address):
+        """Puts a warm Envoy's admin interface where `ragweir up` expects its own Envoy's."""
+
+        async def pump(reader, writer):
+            with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+                while data := await reader.read(1 << 16):
+                    writer.write(data)
+
+        async def serve(reader, writer):
+            with contextlib.suppress(ConnectionError, asyncio.CancelledError):
+                far_reader, far_writer = await asyncio.open_connection(*address.rsplit(":", 1))
+                await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
+
+        self._cleanup.callback((await asyncio.start_unix_server(serve, socket)).close)
+
     async def _borrow(self, config, options):
+        envoy.drop_admin_listener(config)
         until_returned = await self._cleanup.enter_async_context(contextlib.AsyncExitStack())
         loan = await until_returned.enter_async_context(self.warm_envoys.serving(config, options))
         self._loans[loan] = until_returned

@@ -56,6 +56,8 @@ POLICY = policy(
             route(f"under-{api}", api=api, limits=["tokens"], match={"prefix": f"/under-{api}/"})
             for api in PRESETS
         ),
+        route("under-json", match={"prefix": "/under-json/"}),
+        route("anonymous", api="openai-responses", cache={"ignore": ["/user"]}),
         route("own", limits=["tokens"], answer=OWN_ANSWER),
         route("overridden", limits=["tokens"], api="openai-chat", answer={"llm_tokens": ["/billed"]}),
         route("no-end", limits=["tokens"]),

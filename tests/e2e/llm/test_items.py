@@ -48,7 +48,7 @@ class Indexer(Account):
         """Returns once what it has brought is stored."""
         before = await self.stores()
         reply = await self.ask(
-            route, {"model": "m", "inputs" if route == "tei" else "input": inputs, **fields}, headers=headers
+            route, {"model": "m", "inputs" if route == "tei" else "input": inputs} | fields, headers=headers
         )
 
         async def is_over():
@@ -156,9 +156,9 @@ async def is_more(indexer, stores):
         (Answer(b""), 502, b"backend_mismatch"),
         (Answer({"data": [{"index": 0, "embedding": [1]}] * 2}), 502, b"backend_mismatch"),
         (
-            Answer({"data": [{"index": 0, "embedding": [1]}, {"index": 1, "embedding": [None]}]}),
+            Answer({"data": [{"index": 0, "embedding": [1] * 4}, {"index": 1, "embedding": [None] * 4}]}),
             200,
-            b"[null]",
+            b"[null,",
         ),
     ],
 )
@@ -241,6 +241,32 @@ async def test_tenants_purges_sealing_and_versions_hold_for_each_vector(site, ac
         (200, "miss"),
         (200, "miss"),
     ]
+
+
+async def test_a_purge_of_a_namespace_spares_the_vectors(acme, backend):
+    await acme.embed(["a", "b"])
+    await acme.gateway.purge(tenant=acme.name, namespace="manuals")
+    assert (await acme.embed(["a", "b"])).outcome == "hit"
+
+
+async def test_vectors_that_depend_on_their_batch_or_are_blank_are_not_reused(acme, backend):
+    await acme.embed(["a"])
+    await acme.embed(["a", "b"], late_chunking=True)
+    assert inputs_of(backend.calls[-1]) == ["a", "b"]
+    backend.script(Answer({"data": [{"index": 0, "embedding": [0, 0.0, -0.0, 0]}]}))
+    assert [(await acme.embed(["c"])).outcome for _ in range(2)] == ["miss", "miss"]
+
+
+@pytest.mark.parametrize("api", ["embeddings", "tei"])
+async def test_vectors_of_a_swapped_model_are_never_mixed_with_the_old(acme, backend, api):
+    await acme.embed(["a", "b"], api, model=acme.name)
+    backend.default = lambda call: embed(dataclasses.replace(call, body=call.body[:-1] + b',"dimensions":6}'))
+    member = "inputs" if api == "tei" else "input"
+    replies = [await acme.ask(api, {"model": acme.name, member: ["a", "c"]}) for _ in range(2)]
+    assert [reply.status for reply in replies] == [502, 200]
+    assert vectors(replies[1]) == [numbers("a", 6), numbers("c", 6)]
+    mixed = await acme.ask(api, {"model": acme.name, member: ["a", "b"]})
+    assert vectors(mixed) == [numbers("a", 6), numbers("b", 6)]
 
 
 async def test_a_batch_of_several_pages(acme, backend):

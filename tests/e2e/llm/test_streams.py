@@ -71,12 +71,13 @@ async def test_a_stream_sent_byte_by_byte_is_charged_and_stored_the_same(account
 
 async def test_a_replay_keeps_fields_that_no_preset_knows(account, origin):
     call = {"index": 0, "function": {"arguments": '{"a":'}}
+    end = {"function": {"arguments": "1}"}}
     chunks = [
         chat_chunk(reasoning_content="Think.", invented={"big": 2**70}),
         chat_chunk(tool_calls=[call]),
         b"id: 7\nretry: 10\n: a comment\n\n",
         chat_chunk(tool_calls=[call | {"index": 1}]),
-        chat_chunk("tool_calls", tool_calls=[call]),
+        chat_chunk("tool_calls", tool_calls=[call | end, end | {"index": 1}]),
         DONE,
     ]
     origin.script(sse(*chunks, headers={"cache-control": "no-cache"}))

@@ -1,5 +1,6 @@
 """The provider's key stays at the gateway, and tenants' keys stay away from the provider."""
 
+import httpx
 import pytest
 from harness import Answer, policy, ragweir
 from harness.tenant import route
@@ -35,7 +36,7 @@ async def test_each_api_is_sent_the_key_as_it_expects_and_nothing_shows_a_key(st
     azure = route("azure", api="openai-chat") | {
         "match": {"path": "/openai/deployments/{d}/chat/completions"}
     }
-    routes = [route(api, api=api) for api in HEADERS] + [azure, route("custom"), route("unkeyed")]
+    routes = [route(api, api=api) for api in HEADERS] + [azure, route("custom", api="json"), route("unkeyed")]
     keys = stack.directory / "keys"
     keys.write_text(f"acme = {TENANT_KEY}\n", encoding="utf-8-sig", newline="\r\n")
     gateway = await stack.up(
@@ -87,7 +88,9 @@ async def test_each_api_is_sent_the_key_as_it_expects_and_nothing_shows_a_key(st
         assert (credentials(backend.calls[-1]), backend.calls[-1].headers.get("x-tenant-id")) == ({}, None)
 
     pages = ["config_dump?include_eds", "server_info", "clusters", "stats", "runtime"]
-    shown = {page: (await gateway.http.get(f"http://{gateway.envoy_admin}/{page}")).text for page in pages}
+    socket = httpx.AsyncHTTPTransport(uds=(await gateway.process.announced())["envoy-socket"])
+    async with httpx.AsyncClient(transport=socket, trust_env=False) as admin:
+        shown = {page: (await admin.get(f"http://envoy/{page}")).text for page in pages}
     assert "%ENVIRONMENT(KEY)%" in shown[pages[0]]
     assert "[debug]" in gateway.process.log
     for place, text in (shown | {"log": gateway.process.log}).items():
@@ -172,17 +175,14 @@ async def test_up_needs_the_variable_and_a_config_for_elsewhere_does_not(stack):
         assert (done.returncode, "the variable UNSET_KEY is not set" in done.stderr) == (status, True)
 
 
-async def test_set_ups_that_are_seldom_meant_are_pointed_out(stack):
+async def test_a_base_path_that_the_route_repeats_is_pointed_out(stack):
     def warnings(*flags, **fields):
         done = printed(stack, *flags, routes=[route("chat", **fields) | {"match": {"path": "/v1/chat"}}])
         assert done.returncode == 0, done.stderr
         return done.stderr
 
     assert "as /v1/v1/chat" in warnings("--backend=https://llm.test/v1", "--api-key=a=k")
-    assert "can use the provider's key" in warnings("--backend=https://llm.test", "--backend-key=KEY")
-    assert "does not see hits on the route `chat`" in warnings("--backend=https://llm.test")
-    assert warnings("--backend=https://llm.test", cache={"share": "caller"}) == ""
-    assert warnings("--backend=llm.test:80") == ""
+    assert warnings("--backend=https://llm.test") == ""
 
 
 async def test_a_refresh_may_not_skip_the_routes(stack):

@@ -17,7 +17,7 @@ CHARGED = 'ragweir_bridge_llm_tokens_charged_total{{tenant="{}"}}'.format
 def edition(number, **fields):
     """Replies show the number as their request limit."""
     limits = {"requests": {"requests": f"{1_000_000 + number}/day"}, "tokens": TOKEN_LIMIT}
-    route = {"reserve_tokens": 500, "answer": {"llm_tokens": ["/usage/total_tokens"]}}
+    route = {"api": "json", "reserve_tokens": 500, "answer": {"llm_tokens": ["/usage/total_tokens"]}}
     return policy(limits=limits, route=route, bridge={"timeout": "20s"}) | fields
 
 

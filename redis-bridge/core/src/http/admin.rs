@@ -27,6 +27,15 @@ type SharedBridge = State<Arc<Bridge<RedisStore>>>;
 pub fn router(bridge: Arc<Bridge<RedisStore>>, token: Secret) -> Router {
     let bulk = Arc::new(BulkPurges::default());
     let purge = move |bridge, request| purge(bridge, bulk.clone(), request);
+    let metrics = {
+        let token = token.clone();
+        move |bridge, request: Request| {
+            metrics(
+                bridge,
+                token.sign_of_page(&request).is_none() && token.admits(&request),
+            )
+        }
+    };
     let public = (bridge.parts.iter()).map(|part| part.clone().public_routes().with_state(()));
     let of_parts = (bridge.parts.iter()).map(|part| part.clone().routes().with_state(()));
     of_parts
@@ -90,12 +99,12 @@ pub(super) async fn readiness(State(bridge): SharedBridge) -> Response {
     }
 }
 
-async fn metrics(State(bridge): SharedBridge) -> Response {
+async fn metrics(State(bridge): SharedBridge, may_name_tenants: bool) -> Response {
     let state = &bridge.state;
     let marks = i64::try_from(state.log.ledger_size()).unwrap_or(i64::MAX);
     state.metrics.ledger_marks.set(marks);
     let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    match state.metrics.render() {
+    match state.metrics.render(may_name_tenants) {
         Ok(text) => ([(header::CONTENT_TYPE, kind)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }

@@ -15,8 +15,7 @@ use super::browsers::SignOfPage;
 pub struct Secret(Option<ragweir_protocol::Digest>);
 
 impl Secret {
-    pub fn from_variable(name: &str) -> Self {
-        let value = std::env::var(name).unwrap_or_default();
+    pub fn new(value: &str) -> Self {
         let value = Some(value.trim()).filter(|value| !value.is_empty());
         Self(value.map(|value| Self::digest(value.as_bytes())))
     }

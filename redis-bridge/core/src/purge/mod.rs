@@ -12,4 +12,4 @@ pub use follower::{CompleteRead, Follower};
 pub use ledger::Validity;
 pub use prepared::Purge;
 pub use request::{LARGEST_REQUEST, PurgeError};
-pub use tags::tags_of;
+pub use tags::{spare_from_namespace_purges, tags_of};

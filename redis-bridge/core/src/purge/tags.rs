@@ -1,6 +1,8 @@
 //! Which tags an answer carries and which a purge marks. A purge covers the answers that share a tag
 //! with it, so every rule about what covers what is in this file.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use prost::Message;
 use ragweir_protocol::entry::{Tag, Version};
@@ -91,7 +93,17 @@ pub fn tags_of(origin: &Origin) -> Vec<Tag> {
         tags.push(TagName::Unlisted.tag(None));
         tags.extend(namespaces.iter().map(|&n| TagName::UnlistedIn(n).tag(None)));
     }
+    if origin.is_vector {
+        spare_from_namespace_purges(&mut tags);
+    }
     tags
+}
+
+/// A vector rests on its input alone. So one that names no namespace and no index is in none, where an
+/// answer might be in any.
+pub fn spare_from_namespace_purges(tags: &mut Vec<Tag>) {
+    static IN_ANY: LazyLock<Tag> = LazyLock::new(|| TagName::Namespace(None).tag(None));
+    tags.retain(|tag| *tag != *IN_ANY);
 }
 
 impl LoggedPurge {

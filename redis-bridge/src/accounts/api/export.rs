@@ -164,10 +164,15 @@ fn csv(page: &Page) -> std::io::Result<Vec<u8>> {
     writer.into_inner().map_err(|error| error.into_error())
 }
 
-/// A spreadsheet would run such a cell as a formula.
+/// A spreadsheet would run a cell as a formula if it began so. One that separates by another character than
+/// ours ignores our quotes, and begins a cell after each such character in the name.
 fn as_text(name: &str) -> String {
-    let is_formula = name
-        .trim_start()
-        .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    format!("{}{name}", if is_formula { "'" } else { "" })
+    let as_cell = |part: &str| {
+        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        format!("{}{part}", if is_formula { "'" } else { "" })
+    };
+    name.split_inclusive([';', ',', '|', '\t'])
+        .map(as_cell)
+        .collect()
 }

@@ -2,7 +2,9 @@
 
 mod export;
 mod limits;
+mod objects;
 mod reply;
+mod retention;
 mod status;
 mod tenants;
 mod usage;
@@ -10,7 +12,7 @@ mod usage;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::routing::get;
+use axum::routing::{get, put};
 
 pub use self::reply::{ApiError, in_time, parameters};
 use super::service::Accounts;
@@ -21,8 +23,15 @@ pub fn routes(accounts: Arc<Accounts>) -> Router {
         .route("/v1/tenants", get(status::list_tenants))
         .route(
             "/v1/tenants/{name}",
-            get(tenants::show).put(tenants::put).delete(tenants::delete),
+            get(tenants::show)
+                .put(tenants::put)
+                .patch(tenants::patch)
+                .delete(tenants::delete),
         )
-        .route("/v1/usage", get(export::usage))
+        .route(
+            "/v1/tenants/{name}/objects/{id}",
+            put(objects::give).delete(objects::take),
+        )
+        .route("/v1/usage", get(export::usage).delete(retention::delete))
         .with_state(accounts)
 }

@@ -120,7 +120,7 @@ async fn status(accounts: &Accounts) -> Result<Status, Unavailable> {
         today: today.to_string(),
         time_zone: announced.time_zone(),
         has_prices: terms.has_prices,
-        records_usage: books.records_usage,
+        records_usage: books.records_usage(),
         plans: terms.plans.into_iter().collect(),
         redis: Redis {
             round_trip_ms,

@@ -19,7 +19,7 @@ use super::reply::{ApiError, in_time};
 use crate::accounts::announced::Announced;
 use crate::accounts::calendar::timestamp;
 use crate::accounts::service::Accounts;
-use crate::accounts::settings;
+use crate::accounts::settings::{self, Swap};
 
 const LARGEST_SETTINGS: usize = 16 << 10;
 
@@ -30,6 +30,8 @@ pub struct Tenant {
     tenant: String,
     plan: Option<String>,
     suspended: bool,
+    /// Whether any request of its is on record. `None` if no usage is recorded.
+    seen: Option<bool>,
     /// As they were last put.
     settings: Option<Value>,
     limits: Standings,
@@ -45,13 +47,14 @@ struct Refusal {
     count: u64,
 }
 
-fn tenant(name: Name) -> Result<String, ApiError> {
-    let name = name
-        .ok()
-        .map(|name| name.0)
-        .filter(|name| is_tenant_name(name));
-    let rule = "tenant: must be 1 to 256 bytes of text, other than *, with no control characters";
+pub fn tenant_name(name: Option<String>) -> Result<String, ApiError> {
+    let rule = "tenant: must be 1 to 256 bytes of text, other than *, . and .., with no control characters";
+    let name = name.filter(|name| is_tenant_name(name));
     name.ok_or_else(|| ApiError::Invalid("invalid_tenant", rule.to_owned()))
+}
+
+fn tenant(name: Name) -> Result<String, ApiError> {
+    tenant_name(name.ok().map(|name| name.0))
 }
 
 pub async fn show(
@@ -68,29 +71,91 @@ pub async fn put(
 ) -> Result<Json<Tenant>, Response> {
     let body = read_body(request, LARGEST_SETTINGS).await?;
     let put = async {
-        let tenant = tenant(name)?;
-        let json = checked(&accounts, &body).await?;
-        replace(&accounts, tenant, &json).await
+        let (tenant, settings) = (tenant(name)?, Value::Object(fields(&body)?));
+        check(&accounts, &settings).await?;
+        change(&accounts, tenant, async |_| Ok(settings.to_string())).await
     };
     in_time(put).await.map_err(IntoResponse::into_response)
+}
+
+/// A JSON merge patch. What it does not name is not checked again, since the policy may have changed.
+pub async fn patch(
+    State(accounts): State<Arc<Accounts>>,
+    name: Name,
+    request: Request,
+) -> Result<Json<Tenant>, Response> {
+    let body = read_body(request, LARGEST_SETTINGS).await?;
+    let patch = async {
+        let (tenant, patch) = (tenant(name)?, Value::Object(fields(&body)?));
+        let patched = async |earlier: String| {
+            let mut settings = serde_json::from_str(&earlier).unwrap_or_default();
+            json_patch::merge(&mut settings, &patch);
+            check(&accounts, &named_by(&patch, &settings)).await?;
+            tidied(settings)
+        };
+        change(&accounts, tenant, patched).await
+    };
+    in_time(patch).await.map_err(IntoResponse::into_response)
 }
 
 pub async fn delete(
     State(accounts): State<Arc<Accounts>>,
     name: Name,
 ) -> Result<Json<Tenant>, ApiError> {
-    in_time(replace(&accounts, tenant(name)?, "")).await
+    in_time(change(
+        &accounts,
+        tenant(name)?,
+        async |_| Ok(String::new()),
+    ))
+    .await
 }
 
-async fn checked(accounts: &Accounts, body: &[u8]) -> Result<String, ApiError> {
-    let invalid = |message| ApiError::Invalid("invalid_settings", message);
+fn invalid(message: String) -> ApiError {
+    ApiError::Invalid("invalid_settings", message)
+}
+
+fn fields(body: &[u8]) -> Result<Map<String, Value>, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let fields: Map<String, Value> = serde_json::from_slice(body).map_err(|why| {
+    serde_json::from_slice(body).map_err(|why| {
         invalid(format!(
             r#"body: {why}; send an object like {{"plan":"pro"}}"#
         ))
-    })?;
-    let needs_terms = fields.keys().any(|name| name == "plan" || name == "limits");
+    })
+}
+
+/// Of the settings, the fields and the limits that a patch names.
+fn named_by(patch: &Value, settings: &Value) -> Value {
+    let only = |names: &Value, all: &Value| match all {
+        Value::Object(all) => (all.iter().filter(|(name, _)| names.get(name).is_some()))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect(),
+        other => other.clone(),
+    };
+    let mut named = only(patch, settings);
+    if let Some(limits) = named.get_mut("limits") {
+        *limits = only(&patch["limits"], limits);
+    }
+    named
+}
+
+/// As JSON, or empty if a patch has left nothing.
+fn tidied(mut settings: Value) -> Result<String, ApiError> {
+    let is_empty = |value: &Value| value.as_object().is_some_and(Map::is_empty);
+    if let Some(fields) = settings.as_object_mut() {
+        fields.retain(|_, value| !is_empty(value));
+    }
+    match settings.to_string() {
+        _ if is_empty(&settings) => Ok(String::new()),
+        json if json.len() > LARGEST_SETTINGS => Err(invalid(format!(
+            "the tenant's settings would pass {} KiB: use a plan",
+            LARGEST_SETTINGS >> 10
+        ))),
+        json => Ok(json),
+    }
+}
+
+async fn check(accounts: &Accounts, settings: &Value) -> Result<(), ApiError> {
+    let needs_terms = settings.get("plan").or(settings.get("limits")).is_some();
     let terms = match announced(accounts).await?.terms() {
         None if needs_terms => {
             let message = "no gateway has told this Redis of its policy, so plans and limits cannot be checked: start one";
@@ -98,9 +163,7 @@ async fn checked(accounts: &Accounts, body: &[u8]) -> Result<String, ApiError> {
         }
         terms => terms.unwrap_or_default(),
     };
-    let settings = Value::Object(fields);
-    terms.check(&settings).map_err(invalid)?;
-    Ok(settings.to_string())
+    terms.check(settings).map_err(invalid)
 }
 
 /// A gateway that has just started needs a moment to announce its policy.
@@ -115,23 +178,30 @@ async fn announced(accounts: &Accounts) -> Result<Announced, ApiError> {
     Ok(Announced::read(&accounts.state.store).await?)
 }
 
-async fn replace(
+/// `new` makes the settings from those in force, and again if another operator has come between.
+async fn change<F: Future<Output = Result<String, ApiError>>>(
     accounts: &Accounts,
     tenant: String,
-    json: &str,
+    new: impl Fn(String) -> F,
 ) -> Result<Json<Tenant>, ApiError> {
-    let Some(before) = settings::put(&accounts.state.store, &tenant, json).await? else {
-        let message = format!(
-            "all tenants' settings together would pass {} MiB: use plans",
-            settings::MOST_BYTES >> 20
-        );
-        return Err(ApiError::Invalid("no_room", message));
-    };
-    if before != json {
-        tracing::info!(tenant, before, after = json, "changed a tenant's settings");
+    let store = &accounts.state.store;
+    loop {
+        let before = settings::get(store, &tenant).await?;
+        let after = new(before.clone()).await?;
+        match settings::swap(store, &tenant, &before, &after).await? {
+            Swap::Outdated => continue,
+            Swap::Full => {
+                let most = settings::MOST_BYTES >> 20;
+                let message =
+                    format!("all tenants' settings together would pass {most} MiB: use plans");
+                return Err(ApiError::Invalid("no_room", message));
+            }
+            Swap::Done if before == after => {}
+            Swap::Done => tracing::info!(tenant, before, after, "changed a tenant's settings"),
+        }
+        accounts.settings.refresh(&accounts.state).await?;
+        return describe(accounts, tenant).await;
     }
-    accounts.settings.refresh(&accounts.state).await?;
-    describe(accounts, tenant).await
 }
 
 async fn describe(accounts: &Accounts, tenant: String) -> Result<Json<Tenant>, ApiError> {
@@ -158,6 +228,7 @@ async fn describe(accounts: &Accounts, tenant: String) -> Result<Json<Tenant>, A
         tenant,
         plan: settings.plan.or(profile.plan),
         suspended: settings.suspended,
+        seen: accounts.books().records_usage().then_some(profile.is_seen),
         settings: serde_json::from_str(&json).ok(),
         limits,
         refusals: profile.refusals.into_iter().map(refusal).collect(),

@@ -202,9 +202,9 @@ if action == 'settle' then
   return 1
 end
 
--- Returns the plan, and the refusals.
+-- Returns the plan, the refusals, and 1 if anything has been settled.
 if action == 'profile' then
-  return { call('HGET', PROFILE, 'plan'), { unpack(refusals(), 2) } }
+  return { call('HGET', PROFILE, 'plan'), { unpack(refusals(), 2) }, call('HGET', PROFILE, 'month') and 1 or 0 }
 end
 
 -- Returns the minutes of the last day with their counts, and its reasons with theirs.

@@ -21,7 +21,7 @@ const MARCH: Month = Month(2028 * 12 + 2);
 pub async fn all(store: &RedisStore) {
     let books = Books {
         store,
-        records_usage: true,
+        usage_months: 13,
     };
     holds_keep_calls_within_a_budget_and_lapse_unless_renewed(books).await;
     a_settlement_counts_once_however_often_it_comes(books).await;
@@ -208,6 +208,24 @@ async fn an_old_month_is_forgotten_and_a_later_one_is_kept(books: Books<'_>) {
         .settle(&of_one_call("leaver", 1, "0.5", MIDNIGHT - 1), MIDNIGHT - 1)
         .await
         .unwrap();
+    let expired = async |usage_months, later: i32| {
+        let books = Books {
+            usage_months,
+            ..books
+        };
+        books
+            .expired_months(Month(FEBRUARY.0 + later))
+            .await
+            .unwrap()
+    };
+    assert_eq!(
+        (expired(0, 13).await, expired(13, 14).await),
+        (vec![], vec![FEBRUARY])
+    );
+    assert_eq!(
+        (expired(24, 24).await, expired(13, 24).await),
+        (vec![], vec![])
+    );
     while books.forget_some(FEBRUARY).await.unwrap() {}
     assert_eq!(books.months().await.unwrap(), [MARCH]);
     assert_eq!(books.rows("night owl", FEBRUARY).await.unwrap(), []);
@@ -246,7 +264,7 @@ async fn format_1_is_written_as_it_was_and_opens() {
     let store = connect(&server.url).await;
     let books = Books {
         store: &store,
-        records_usage: true,
+        usage_months: 13,
     };
     let mut redis = redis::Client::open(&*server.url)
         .unwrap()
@@ -268,6 +286,8 @@ async fn format_1_is_written_as_it_was_and_opens() {
         };
         books.settle(&settlement, MIDNIGHT).await.unwrap();
     }
+    // That key came later, and a month opens without it.
+    assert_eq!(redis.del("ragweir:usage:{all}:kept"), Ok(1));
     let written = dump(&mut redis);
     assert!(written == golden, "the bridge now writes:\n{written}");
 
@@ -281,6 +301,18 @@ async fn format_1_is_written_as_it_was_and_opens() {
             .exec(&mut redis)
             .unwrap();
     }
+    let forgetful = Books {
+        usage_months: 0,
+        ..books
+    };
+    assert_eq!(
+        forgetful.expired_months(Month(MARCH.0 + 13)).await.unwrap(),
+        []
+    );
+    assert_eq!(
+        forgetful.expired_months(Month(MARCH.0 + 14)).await.unwrap(),
+        [MARCH]
+    );
     assert_eq!(balance(books, "acme", MIDNIGHT).await, ["0.5", "0.25"]);
     assert_eq!(
         balance(books, "acme", MIDNIGHT + millis(HOLD)).await,

@@ -4,8 +4,8 @@
 mod accounts;
 mod cases;
 mod messages;
+mod objects;
 mod released;
-
 mod shares;
 mod wire;
 mod written;
@@ -28,5 +28,9 @@ async fn redis_conforms() {
         }
     };
     let store = server::connect(&url).await;
-    tokio::join!(cases::all(&store), accounts::all(&store));
+    tokio::join!(
+        cases::all(&store),
+        accounts::all(&store),
+        objects::all(&store)
+    );
 }

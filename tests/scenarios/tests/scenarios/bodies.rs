@@ -213,7 +213,7 @@ fn a_tenants_stalled_uploads_leave_room_for_a_neighbours() {
 fn headers_alone_take_nothing_that_tenants_share() {
     let excuses: [&[_]; 4] = [
         &[],
-        &[("content-length", "999999999")],
+        &[("content-length", "59999999")],
         &[("content-type", "multipart/form-data")],
         &[("content-encoding", "gzip")],
     ];

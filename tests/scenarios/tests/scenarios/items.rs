@@ -27,6 +27,8 @@ struct Backend {
 /// No two inputs or tenants have the same, and parsing its numbers would change them.
 fn vector(tenant: &str, input: &Value, request: &Value) -> String {
     let named = format!("{tenant} {input} {}", request["dimensions"]);
+    // A model's vectors are all of one length.
+    let named = format!("{named}{}", "~".repeat(64 - named.len()));
     match request["encoding_format"] == "base64" {
         true => format!("\"{}\\/==\"", hex::encode(named)),
         false => format!(

@@ -1,9 +1,8 @@
+//! Inflates a request's body or an answer as it passes.
+
 use std::io::{self, Write};
 
 use flate2::write::MultiGzDecoder;
-
-/// A few kilobytes can inflate to gigabytes.
-const MOST_INFLATED: usize = 32 << 20;
 
 /// So much is inflated at a time, to at most about a thousand times its size.
 pub const PIECE: usize = 1024;
@@ -12,15 +11,14 @@ pub struct Inflater(MultiGzDecoder<Bounded>);
 
 struct Bounded {
     bytes: Vec<u8>,
-    room: usize,
+    /// `None` once it has been passed.
+    room: Option<usize>,
 }
 
 impl Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.room = self
-            .room
-            .checked_sub(bytes.len())
-            .ok_or(io::ErrorKind::FileTooLarge)?;
+        self.room = self.room.and_then(|room| room.checked_sub(bytes.len()));
+        self.room.ok_or(io::ErrorKind::FileTooLarge)?;
         self.bytes.write(bytes)
     }
 
@@ -30,11 +28,16 @@ impl Write for Bounded {
 }
 
 impl Inflater {
-    pub fn new() -> Self {
+    /// A few kilobytes can inflate to gigabytes, so it stops past `most_bytes`.
+    pub fn new(most_bytes: usize) -> Self {
         Self(MultiGzDecoder::new(Bounded {
             bytes: Vec::new(),
-            room: MOST_INFLATED,
+            room: Some(most_bytes),
         }))
+    }
+
+    pub fn is_past_its_bound(&self) -> bool {
+        self.0.get_ref().room.is_none()
     }
 
     /// `None` if it is damaged, ends early or passes the bound.

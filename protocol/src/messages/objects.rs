@@ -1,0 +1,55 @@
+//! Whose the objects at a provider are. Only digests of their ids leave a worker.
+
+use bytes::Bytes;
+use prost::{Enumeration, Message};
+
+use crate::{Hasher, ShortDigest};
+
+/// Records are found by it, so it must not change.
+pub fn object_digest(id: &[u8]) -> ShortDigest {
+    Hasher::new("object").field(id).finish_short()
+}
+
+/// Each list is of digests, one after the other.
+#[derive(Clone, PartialEq, Message)]
+pub struct CheckObjects {
+    #[prost(string, tag = "1")]
+    pub tenant: String,
+    /// Each must be the tenant's.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub references: Bytes,
+    /// None may be another tenant's.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub labels: Bytes,
+}
+
+/// Also the result of a settlement that records objects.
+#[derive(Clone, PartialEq, Message)]
+pub struct Ownership {
+    /// The digest of an object that is another tenant's, if there is one.
+    #[prost(bytes = "bytes", tag = "1")]
+    pub foreign: Bytes,
+    /// The same for a reference that is nobody's.
+    #[prost(bytes = "bytes", tag = "2")]
+    pub unknown: Bytes,
+    /// The tenant has as many lasting objects as it may.
+    #[prost(bool, tag = "3")]
+    pub is_full: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ObjectChange {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub digest: Bytes,
+    #[prost(enumeration = "Life", tag = "2")]
+    pub life: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Life {
+    /// The provider forgets it by itself, as it does a response.
+    Expiring = 0,
+    /// It stays until it is deleted, as a file does.
+    Lasting = 1,
+    Deleted = 2,
+}

@@ -1,0 +1,47 @@
+//! `DELETE /v1/usage`: the one way to delete usage sooner than it was to be kept.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use jiff::civil::Date;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::reply::{ApiError, in_time, invalid_query, parameters};
+use crate::accounts::calendar::Month;
+use crate::accounts::service::Accounts;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Parameters {
+    before: String,
+}
+
+pub async fn delete(
+    State(accounts): State<Arc<Accounts>>,
+    query: Result<Query<Parameters>, QueryRejection>,
+) -> Result<Json<Value>, ApiError> {
+    let text = parameters(query)?.before;
+    let first_day = Date::strptime("%Y-%m-%d", format!("{}-01", text.trim()));
+    let before = Month::of(
+        first_day
+            .map_err(|_| invalid_query(format!("before: {text:?} is not a month like 2027-01")))?,
+    );
+    let in_use = in_time(accounts.oldest_month_in_use()).await?;
+    if before > in_use {
+        return Err(invalid_query(format!(
+            "before: budgets may still rest on {in_use}, so name no later month"
+        )));
+    }
+    let mut months = in_time(accounts.books().months()).await?;
+    months.retain(|month| *month < before);
+    for &month in &months {
+        accounts.forget(month).await?;
+        tracing::info!(%month, "deleted a month of usage");
+    }
+    Ok(Json(
+        json!({ "deleted": Vec::from_iter(months.iter().map(Month::to_string)) }),
+    ))
+}

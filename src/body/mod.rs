@@ -1,0 +1,141 @@
+//! What a request's body tells the guards: its cost, its model and the objects that it names.
+//!
+//! A client chooses a body's size, coding and spelling, so none of them may hide a fact. [`Members`]
+//! holds the rules. It is shown the tree of a body that the cache has parsed, and any other body by the
+//! [`BodyScanner`].
+
+mod cost;
+mod form;
+mod mentions;
+mod scanner;
+mod unreadable;
+
+use std::rc::Rc;
+
+use self::cost::CostMembers;
+use self::mentions::MentionReader;
+pub use self::mentions::{MOST_MENTIONS, Mention, Mentions, Usage, mentions_in_query};
+pub use self::scanner::{BodyScanner, Scanned};
+pub use self::unreadable::Unreadable;
+use crate::forecast::Forecast;
+use crate::json::{Tree, Visitor};
+use crate::policy::Route;
+use crate::tokens::Estimate;
+
+/// The most that guards read, before and after it is inflated.
+pub const LARGEST_BODY: usize = 64 << 20;
+
+#[derive(Clone)]
+pub struct Facts {
+    pub forecast: Forecast,
+    /// Empty if the request names none, and `None` if that is not known.
+    pub model: Option<Rc<str>>,
+    /// Only on a route that guards objects, and if there are any.
+    pub mentions: Option<Rc<Mentions>>,
+    /// Why the other facts may not be what the backend will read.
+    pub doubt: Option<Unreadable>,
+}
+
+/// How much a request's guards depend on its body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    Nothing,
+    /// The backend's API is not known, so a body that is no JSON may be as it should.
+    IfJson,
+    Always,
+}
+
+impl Facts {
+    pub fn of_tree(tree: &Tree<'_>, route: &Route) -> Self {
+        // Member names count too: in a chat they stand in for the template, in a tool for themselves.
+        let mut prompt = Estimate::default();
+        tree.texts().for_each(|text| prompt.add_whole(text));
+        prompt.add_tokens(tree.count_numbers() as u64);
+        let mut members = Members::new(route);
+        tree.root().visit(&mut members);
+        members.into_facts(prompt.tokens(), route)
+    }
+
+    pub fn unread(prompt: u64, doubt: Option<Unreadable>, route: &Route) -> Self {
+        Self {
+            forecast: Forecast::of_prompt(prompt, route),
+            model: None,
+            mentions: None,
+            doubt,
+        }
+    }
+
+    /// Why a request with this need must not reach the backend.
+    pub fn refusal(&self, need: impl FnOnce() -> Need) -> Option<&Unreadable> {
+        self.doubt.as_ref().filter(|doubt| match need() {
+            Need::Nothing => false,
+            Need::IfJson => !matches!(
+                doubt,
+                Unreadable::NotJson
+                    | Unreadable::BadForm
+                    | Unreadable::Charset
+                    | Unreadable::Unseen
+            ),
+            Need::Always => true,
+        })
+    }
+}
+
+/// Reads the members that matter to a route.
+struct Members {
+    cost: CostMembers,
+    mentions: Option<MentionReader>,
+}
+
+impl Members {
+    fn new(route: &Route) -> Self {
+        Self {
+            cost: CostMembers::default(),
+            mentions: route.guards_objects().then(MentionReader::default),
+        }
+    }
+
+    fn into_facts(self, prompt: u64, route: &Route) -> Facts {
+        let (mentions, doubt) = self.mentions.map(MentionReader::finish).unzip();
+        let repeated = self.cost.repeated().filter(|_| route.reserves_tokens());
+        Facts {
+            forecast: self.cost.forecast(prompt, route),
+            model: Some(self.cost.into_model()),
+            mentions: mentions
+                .filter(|mentions| !mentions.are_none())
+                .map(Rc::new),
+            doubt: doubt.flatten().or(repeated),
+        }
+    }
+}
+
+impl Visitor for Members {
+    fn member(&mut self, name: &[u8]) {
+        self.cost.member(name);
+        self.mentions.iter_mut().for_each(|ids| ids.member(name));
+    }
+
+    fn wants_text(&self) -> bool {
+        self.cost.wants_text() || self.mentions.as_ref().is_some_and(Visitor::wants_text)
+    }
+
+    fn text(&mut self, text: &[u8]) {
+        self.cost.text(text);
+        self.mentions.iter_mut().for_each(|ids| ids.text(text));
+    }
+
+    fn word(&mut self, word: &[u8]) {
+        self.cost.word(word);
+        self.mentions.iter_mut().for_each(|ids| ids.word(word));
+    }
+
+    fn open(&mut self, is_object: bool) {
+        self.cost.open(is_object);
+        self.mentions.iter_mut().for_each(|ids| ids.open(is_object));
+    }
+
+    fn close(&mut self) {
+        self.cost.close();
+        self.mentions.iter_mut().for_each(Visitor::close);
+    }
+}

@@ -1,0 +1,79 @@
+//! Why a request is turned away for what it is, whatever its tenant has left.
+
+use crate::body::{LARGEST_BODY, MOST_MENTIONS, Unreadable};
+use crate::outcome::Refusal;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Denial {
+    NoRoute,
+    /// Its route has the provider's key, and cannot tell what this call costs or reads.
+    NotFree,
+    PathAmbiguous,
+    PreflightWithBody,
+    Upgrade,
+    NotShared,
+    /// With the id of one of the operator's objects.
+    ReadOnly(Box<[u8]>),
+    ObjectNotFound(Box<[u8]>),
+    TooManyObjects,
+    Unreadable(Unreadable),
+}
+
+impl Denial {
+    /// The reply's status and code.
+    pub fn kind(&self) -> (u16, Refusal) {
+        match self {
+            Self::NoRoute | Self::NotFree => (404, Refusal::NoRoute),
+            Self::PathAmbiguous => (400, Refusal::PathAmbiguous),
+            Self::Upgrade => (426, Refusal::UpgradeNotSupported),
+            Self::NotShared | Self::ReadOnly(_) => (403, Refusal::NotShared),
+            Self::ObjectNotFound(_) => (404, Refusal::ObjectNotFound),
+            Self::TooManyObjects => (403, Refusal::TooManyObjects),
+            Self::Unreadable(Unreadable::TooLarge | Unreadable::TooManyIds) => {
+                (413, Refusal::BodyTooLarge)
+            }
+            Self::Unreadable(Unreadable::Coding | Unreadable::Charset) => {
+                (415, Refusal::BodyUnsupported)
+            }
+            Self::PreflightWithBody | Self::Unreadable(_) => (400, Refusal::BodyUnreadable),
+        }
+    }
+
+    pub fn message(&self) -> String {
+        let text = String::from_utf8_lossy;
+        match self {
+            Self::NoRoute => "The policy of this gateway has no route for this request.".into(),
+            Self::NotFree => "The policy of this gateway has no route for this call. It needs one that names its `api`, or says `api: json`.".into(),
+            Self::PathAmbiguous => "Servers read this path in different ways. Write it without an encoded slash, a backslash, a semicolon or a segment of dots.".into(),
+            Self::PreflightWithBody => "A CORS preflight cannot have a body.".into(),
+            Self::Upgrade => "This gateway serves no WebSockets. Send the call over HTTP.".into(),
+            Self::NotShared => "This call would reach what other tenants keep at the provider, so the gateway does not pass it. Name your own objects by their ids.".into(),
+            Self::ReadOnly(id) => format!("The object \"{}\" is shared, so it may be used but not changed.", text(id)),
+            Self::ObjectNotFound(id) => format!("This tenant has no object with the id \"{}\".", text(id)),
+            Self::TooManyObjects => "This tenant has too many files, vector stores and conversations. Delete some.".into(),
+            Self::Unreadable(why) => format!("The gateway must read this request's body, and cannot: {}.", cause(why)),
+        }
+    }
+}
+
+fn cause(why: &Unreadable) -> String {
+    match why {
+        Unreadable::TooLarge => format!(
+            "it is over {} MiB, as sent or once inflated",
+            LARGEST_BODY >> 20
+        ),
+        Unreadable::Coding => "its Content-Encoding is not gzip".into(),
+        Unreadable::Charset => "its charset is not UTF-8".into(),
+        Unreadable::Damaged => "its gzip is damaged".into(),
+        Unreadable::NotJson => "it is not valid JSON in UTF-8, or nests deeper than 512".into(),
+        Unreadable::BadForm => "it is not plain multipart/form-data".into(),
+        Unreadable::Repeated(name) => format!("it has \"{name}\" twice"),
+        Unreadable::OddSource(pointer) => {
+            format!("{pointer} is neither a number nor a text of up to 1,024 bytes")
+        }
+        Unreadable::TooManyIds => format!("it names over {MOST_MENTIONS} ids"),
+        Unreadable::Unseen => {
+            "Envoy holds it back, for want of allow_on_headers_stop_iteration".into()
+        }
+    }
+}

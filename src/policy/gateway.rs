@@ -1,0 +1,97 @@
+//! What the filter must know of the Envoy around it. `ragweir up` and `ragweir envoy` write this from their
+//! flags alone, so it holds for every policy that a reload may bring.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::{Fault, Place};
+use super::preset::Api;
+use super::source::Source;
+
+/// Holds a [`Gateway`] as JSON, in the filter's environment.
+pub const GATEWAY_VARIABLE: &str = "RAGWEIR_GATEWAY";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gateway {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authentication: Option<Authentication>,
+    /// By the name of a route. The empty name stands for all others.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub backends: BTreeMap<String, Backend>,
+}
+
+/// How Envoy checks each client before the filter runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Authentication {
+    /// With the header that it sets to the key's tenant.
+    ApiKeys(String),
+    /// With the headers that it sets to claims.
+    Jwks(Vec<String>),
+    /// In either way. `ragweir explain` has no need to know which.
+    Any,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Backend {
+    /// Routes that lead to the same servers have the same number.
+    pub server: usize,
+    /// The variable that holds its key, if the gateway has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    /// Its host is known to be OpenAI's or Anthropic's, whatever the routes say of its API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_provider: bool,
+}
+
+impl Gateway {
+    /// Which of `backends` each route goes to. A route that has none follows the first of the same maker's APIs.
+    pub(super) fn backend_names(&self, routes: &[(&str, Option<Api>)]) -> Vec<Option<&str>> {
+        let named = |name: &str| self.backends.get_key_value(name).map(|(name, _)| &**name);
+        let leaders = Vec::from_iter(
+            routes
+                .iter()
+                .filter_map(|(name, api)| Some(((*api)?.maker()?, named(name)?))),
+        );
+        let followed = |api: Option<Api>| {
+            let maker = api?.maker()?;
+            leaders
+                .iter()
+                .find(|(other, _)| *other == maker)
+                .map(|(_, name)| *name)
+        };
+        (routes
+            .iter()
+            .map(|(name, api)| named(name).or(named("")).or_else(|| followed(*api))))
+        .collect()
+    }
+}
+
+impl Authentication {
+    /// Whoever has passed must not be able to choose a tenant.
+    pub(super) fn check(&self, tenant: &Source, at: Place) -> Result<(), Fault> {
+        let (headers, fix) = match self {
+            Self::Any => return Ok(()),
+            Self::ApiKeys(header) => (
+                std::slice::from_ref(header),
+                format!("an API key sets {header}, so write `tenant: {{ header: {header} }}`"),
+            ),
+            Self::Jwks(headers) => (
+                &headers[..],
+                "under --jwks, write `tenant: { claim: NAME }`, or name a header that --claim-header sets".to_owned(),
+            ),
+        };
+        let is_verified = match tenant {
+            Source::Header(name) => headers.iter().any(|set| set.eq_ignore_ascii_case(name)),
+            source => source.is_verified() || matches!(source, Source::Value(_)),
+        };
+        at.require(
+            is_verified,
+            "this is not what the gateway verifies, so any client could choose its tenant",
+            &fix,
+        )
+    }
+}
