@@ -153,10 +153,10 @@ fn name_in(disposition: &[u8]) -> Option<&[u8]> {
     (parameters.next()? == b"form-data").then_some(())?;
     let name = unquoted(parameters.next()?.strip_prefix(b"name=")?);
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.[]".contains(byte);
+    // A lenient server splits at a semicolon within quotes too.
     let names_again = |parameter: &[u8]| {
-        parameter
-            .get(..4)
-            .is_some_and(|start| start.eq_ignore_ascii_case(b"name"))
+        let (key, _) = split_once(split_once(parameter, b'=').0, b'*');
+        key.trim_ascii().eq_ignore_ascii_case(b"name")
     };
     (name.iter().all(is_plain) && !parameters.any(names_again)).then_some(name)
 }

@@ -118,7 +118,7 @@ const MEMBERS: [(&[u8], Member); 51] = [
     (b"type", Member::Type),
     (b"variables", Member::Variables),
     (b"vectorstoreids", Member::Ids(Usage::Read)),
-    (b"videoid", Member::Ids(Usage::Read)),
+    (b"videoid", Member::Ids(Usage::Label)),
     (b"voice", Member::Resource),
 ];
 

@@ -259,7 +259,7 @@ impl Reading {
             let body = match total {
                 _ if !is_guarded => Body::Unread(why),
                 0 => Body::Whole(&[]),
-                ..=LARGEST_BODY => Body::Held(total, why),
+                1..=LARGEST_BODY => Body::Held(total, why),
                 _ => Body::Unread(Bypass::TooLarge),
             };
             let catch_up = |meter: &mut BodyScanner| {

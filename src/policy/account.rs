@@ -8,7 +8,7 @@ use super::values::{HeaderName, from_text, glob_matches};
 use crate::headers::Headers;
 
 /// These give a client's address away.
-const ADDRESS_HEADERS: [&str; 12] = [
+const ADDRESS_HEADERS: [&str; 13] = [
     "cf-connecting-ip",
     "cf-connecting-ipv6",
     "cloudfront-viewer-address",
@@ -17,6 +17,7 @@ const ADDRESS_HEADERS: [&str; 12] = [
     "true-client-ip",
     "x-azure-clientip",
     "x-client-ip",
+    "x-cluster-client-ip",
     "x-envoy-external-address",
     "x-forwarded-for",
     "x-original-forwarded-for",

@@ -62,7 +62,7 @@ fn each_place_of_the_two_references_names_an_object() {
         (part(json!({"type": "input_file", "file_id": "X"})), Read),
         (
             part(json!({"type": "input_video_reference", "video_id": "X"})),
-            Read,
+            Label,
         ),
         (
             json!({"input": [{"type": "computer_call_output", "output": {"file_id": "X"}}]}),
@@ -301,7 +301,7 @@ fn a_form_is_read_only_in_its_plain_spelling() {
         format!("--b\r\nContent-Disposition: form-data; {head}\r\n\r\n{value}\r\n")
     };
     let file = part(
-        "name=\"image\"; filename=\"a;b.png\"\r\nContent-Type: image/png",
+        "name=\"image\"; filename=\"a; name unknown.png\"\r\nContent-Type: image/png",
         "name=\"file_id\"\r\n\r\nY\r\n--",
     );
     let form = |field: &str| format!("{file}{}{field}--b--\r\n", part("name=model", "m"));

@@ -13,7 +13,7 @@ fn call(request: &str) -> ApiCall {
 
 #[test]
 fn a_path_names_its_objects_under_any_base() {
-    let cases: [(&str, &[(&str, Usage)], Makes); 14] = [
+    let cases: [(_, &[(&str, Usage)], _); 14] = [
         ("POST /v1/chat/completions", &[], Makes::IfAsked),
         (
             "POST /openai/deployments/files/chat/completions",
