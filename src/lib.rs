@@ -15,7 +15,6 @@ mod answer;
 mod api_call;
 mod block;
 mod body;
-mod budget;
 mod collections;
 mod denial;
 mod explain;
@@ -31,6 +30,7 @@ mod metrics;
 mod objects;
 mod outcome;
 pub mod policy;
+mod pool;
 mod reply;
 mod request;
 mod time;
@@ -45,7 +45,6 @@ pub mod internal {
     pub use crate::answer::{Cost, Expected, Failure, Finish, Room, Watcher, Whole};
     pub use crate::api_call::{ApiCall, Makes};
     pub use crate::body::{BodyScanner, Facts, Unreadable, Usage};
-    pub use crate::budget::Budget;
     pub use crate::explain::{Explanation, Sample, explain};
     pub use crate::fair_queue::FairQueue;
     pub use crate::forecast::Forecast;
@@ -55,7 +54,7 @@ pub mod internal {
         TAP_CONFIGURATION,
     };
     pub use crate::json::{Counted, Paths, Pointer, Scanner, Seen, Testable, Tree, canonical};
-    pub use crate::metrics::IN_OUTAGE;
+    pub use crate::metrics::GAUGES;
     pub use crate::outcome::{Bypass, Event, Miss, Outcome, Refusal, Staleness, Tier, Unstored};
     pub use crate::policy::account::withheld_headers;
     pub use crate::policy::calls::Purpose;
@@ -66,6 +65,7 @@ pub mod internal {
     pub use crate::policy::route::Route;
     pub use crate::policy::terms::{Settings, Terms};
     pub use crate::policy::values::period_name;
+    pub use crate::pool::Pool;
     pub use crate::reply::Reply;
     pub use crate::request::{
         Destination, Incoming, NAME_ROUTES_VARIABLE, READY_PATH, ROUTE_HEADER, Routing,
@@ -73,6 +73,7 @@ pub mod internal {
     };
     pub use crate::time::Time;
     pub use crate::worker::{
-        CALL_HEADER, Callout, CalloutId, HashSecret, LIVE_CLUSTER, LogFields, TICK,
+        CALL_HEADER, Callout, CalloutId, GatewayMemory, HashSecret, LIVE_CLUSTER, LogFields, Setup,
+        TICK,
     };
 }

@@ -1,19 +1,45 @@
 //! The filter's counters. They are added up here and handed to Envoy on each tick, so a request makes
 //! no host call for them. Envoy's `stats_tags` turn parts of each name into labels.
 
+use ragweir_protocol::Amount;
+
 use crate::collections::{Map, Seed};
 use crate::outcome::{Event, Outcome, Unstored};
 use crate::policy::{Policy, Route};
 
-/// A gauge of workers whose breaker is open.
-pub const IN_OUTAGE: &str = "ragweir.workers_in_outage";
+/// The names of [`Gauges`], in the order of its values.
+pub const GAUGES: [&str; 3] = [
+    "ragweir.workers_in_outage",
+    "ragweir.unbooked_requests",
+    "ragweir.unbooked_spend_millionths",
+];
+
+/// One worker's part of the gauges that belong to no route.
+pub struct Gauges {
+    pub in_outage: bool,
+    /// Those whose usage Redis does not have yet, with the calls that are open.
+    pub unbooked_requests: u64,
+    pub unbooked_spend: Amount,
+}
+
+impl Gauges {
+    pub fn values(&self) -> [i64; 3] {
+        let millionths = self.unbooked_spend.in_trillionths().div_ceil(1_000_000);
+        [
+            self.in_outage.into(),
+            self.unbooked_requests.into(),
+            millionths,
+        ]
+        .map(|value| value.min(1 << 53) as i64)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Counted {
+pub enum Metric {
     Outcome(Outcome),
     Unstored(Unstored),
     Event(Event),
-    /// The limit's place among the route's.
+    /// The limit's index among the route's.
     Refusal(usize),
     /// These three are of a limit's queue. The first two are gauges, and the last is a histogram.
     Waiting(usize),
@@ -32,7 +58,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Counter {
     route: usize,
-    counted: Counted,
+    metric: Metric,
 }
 
 pub struct Counters {
@@ -48,17 +74,17 @@ impl Counters {
         }
     }
 
-    pub fn add(&mut self, route: &Route, counted: Counted, amount: u64) {
-        self.step(route, counted, amount.try_into().unwrap_or(i64::MAX));
+    pub fn add(&mut self, route: &Route, metric: Metric, amount: u64) {
+        self.step(route, metric, amount.try_into().unwrap_or(i64::MAX));
     }
 
-    pub fn step(&mut self, route: &Route, counted: Counted, amount: i64) {
+    pub fn step(&mut self, route: &Route, metric: Metric, amount: i64) {
         if route.only_guards {
             return;
         }
         let counter = Counter {
             route: route.index,
-            counted,
+            metric,
         };
         if counter.kind() == Kind::Histogram {
             self.samples.push((counter, amount));
@@ -76,9 +102,9 @@ impl Counters {
 
 impl Counter {
     pub fn kind(self) -> Kind {
-        match self.counted {
-            Counted::Waiting(_) | Counted::SlotsInUse(_) => Kind::Gauge,
-            Counted::WaitedMs(_) => Kind::Histogram,
+        match self.metric {
+            Metric::Waiting(_) | Metric::SlotsInUse(_) => Kind::Gauge,
+            Metric::WaitedMs(_) => Kind::Histogram,
             _ => Kind::Counter,
         }
     }
@@ -86,21 +112,21 @@ impl Counter {
     pub fn name(self, policy: &Policy) -> Option<String> {
         let route = policy.routes.get(self.route)?;
         let of_limit =
-            |place: usize, what| Some(format!("limit.{}.{what}", route.limits.get(place)?.name.0));
-        let what = match self.counted {
-            Counted::Outcome(outcome) => {
+            |index: usize, what| Some(format!("limit.{}.{what}", route.limits.get(index)?.name.0));
+        let what = match self.metric {
+            Metric::Outcome(outcome) => {
                 format!(
                     "outcome.{}.reason.{}",
                     <&str>::from(outcome),
                     outcome.reason()
                 )
             }
-            Counted::Unstored(why) => format!("unstored.reason.{}", <&str>::from(why)),
-            Counted::Event(event) => format!("event.{}", <&str>::from(event)),
-            Counted::Refusal(place) => of_limit(place, "refusals")?,
-            Counted::Waiting(place) => of_limit(place, "queue_waiting")?,
-            Counted::SlotsInUse(place) => of_limit(place, "queue_slots_in_use")?,
-            Counted::WaitedMs(place) => of_limit(place, "queue_wait_ms")?,
+            Metric::Unstored(why) => format!("unstored.reason.{}", <&str>::from(why)),
+            Metric::Event(event) => format!("event.{}", <&str>::from(event)),
+            Metric::Refusal(index) => of_limit(index, "refusals")?,
+            Metric::Waiting(index) => of_limit(index, "queue_waiting")?,
+            Metric::SlotsInUse(index) => of_limit(index, "queue_slots_in_use")?,
+            Metric::WaitedMs(index) => of_limit(index, "queue_wait_ms")?,
         };
         let mark = route.mode.rules().metric_mark;
         Some(format!("ragweir.route.{}.{mark}{what}", route.name.0))

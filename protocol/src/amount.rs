@@ -25,6 +25,11 @@ impl Amount {
         trillionths: 0,
     };
 
+    pub const LEAST: Self = Self {
+        whole: 0,
+        trillionths: 1,
+    };
+
     pub fn of_count(count: u64) -> Self {
         Self {
             whole: count.min(LARGEST_WHOLE as u64),
@@ -41,6 +46,10 @@ impl Amount {
 
     pub fn in_trillionths(self) -> u128 {
         u128::from(self.whole) * ONE + u128::from(self.trillionths)
+    }
+
+    pub fn tenth(self) -> Self {
+        Self::of_trillionths(self.in_trillionths() / 10)
     }
 
     /// Digits, with at most twelve after a point.

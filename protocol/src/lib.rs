@@ -15,7 +15,7 @@ pub use digest::{Digest, Hasher, ShortDigest};
 pub use messages::*;
 
 /// Raised only for a change that an older peer would misread. New fields and operations are not one:
-/// a bridge skips fields that it does not know, and leaves such operations unanswered.
+/// a bridge skips fields that it does not know, and answers such operations with `Unsupported`.
 pub const VERSION: u32 = 1;
 
 pub const BATCH_PATH: &str = "/v1/batch";
@@ -35,6 +35,9 @@ pub const MEMBERSHIP: Duration = Duration::from_millis(2800);
 
 /// How long a budget's hold outlives its last renewal.
 pub const HOLD: Duration = Duration::from_secs(30);
+
+/// Of the budgets that are nearly spent, so many of the latest are remembered.
+pub const MOST_NEARLY_SPENT: usize = 32_768;
 
 /// How long nobody queues on a key whose answer could not be stored.
 pub const PASS: Duration = Duration::from_secs(5);

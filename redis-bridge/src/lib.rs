@@ -23,7 +23,9 @@ pub use server::Server;
 /// For the project's own command. It may change freely.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::accounts::{Books, Month, ObjectBounds, ObjectRecords};
+    pub use crate::accounts::{
+        Books, Month, NearlySpentCopy, ObjectBounds, ObjectRecords, RunsScripts,
+    };
     pub use crate::items::Items;
     pub use crate::queue::{Mailboxes, script as queue_script};
     pub use crate::tls::install_tls_provider;

@@ -1,5 +1,8 @@
 //! The settings that `ragweir-bridge` and `ragweir up` share.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use crate::accounts::AccountsOptions;
 use crate::similar::SimilarOptions;
 
@@ -31,6 +34,10 @@ pub struct Options {
     /// What filters must present, in place of what RAGWEIR_BRIDGE_SECRET holds.
     #[arg(skip)]
     pub secret: Option<String>,
+
+    /// Set it to have filters settle their open calls, before their Envoy is stopped.
+    #[arg(skip)]
+    pub gateway_is_stopping: Arc<AtomicBool>,
 
     #[command(flatten)]
     pub(crate) accounts: AccountsOptions,

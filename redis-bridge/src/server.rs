@@ -7,7 +7,7 @@ use ragweir_bridge_core::metrics::Metrics;
 use ragweir_bridge_core::{Bridge, BridgeState, Ports, RedisStore};
 use ragweir_protocol::SECRET_VARIABLE;
 
-use crate::accounts::Accounts;
+use crate::accounts::Bookkeeper;
 use crate::erasure::Erasure;
 use crate::items::Items;
 use crate::options::Options;
@@ -41,7 +41,11 @@ impl Server {
         let store = RedisStore::with_metrics(redis, options.control_redis.as_deref(), &metrics)?;
         let state = Arc::new(BridgeState::new(store, metrics, Box::new(keyring)));
         let bridge = Bridge::of(state.clone())
-            .with(Arc::new(Accounts::new(&options.accounts, state.clone())))
+            .with(Arc::new(Bookkeeper::new(
+                &options.accounts,
+                options.gateway_is_stopping,
+                state.clone(),
+            )))
             .with(Arc::new(Queues::new(state.clone())))
             .with(Arc::new(Items(state.clone())))
             .with(Arc::new(Relay::new(state.clone(), &secret)))

@@ -29,13 +29,13 @@ use self::framing::Framing;
 use self::head::Storable;
 use self::made::MadeIds;
 pub use self::obstacle::Obstacle;
-use crate::budget::{Budget, Loan};
 use crate::forecast::Forecast;
 use crate::gzip::{self, Inflater};
 use crate::headers::Headers;
 use crate::items::{Vectors, has_blank_vector};
 use crate::outcome::Unstored;
 use crate::policy::Route;
+use crate::pool::{Loan, Pool};
 
 const MOST_INFLATED: usize = 32 << 20;
 
@@ -207,7 +207,7 @@ impl Watcher {
         headers.push("content-length", stored.body.len().to_string());
         let room = Room {
             max_answer: usize::MAX,
-            loan: Budget::new(usize::MAX).open(&Rc::default()),
+            loan: Pool::new(usize::MAX).open(&Rc::default()),
         };
         let mut watcher = Self::new(route, expected, &headers, Some(room));
         _ = watcher.feed(&stored.body, true);
@@ -272,7 +272,7 @@ impl Watcher {
         Some(handed_on)
     }
 
-    pub(crate) fn lift(&mut self, vectors: Vectors) {
+    pub(crate) fn collect_vectors(&mut self, vectors: Vectors) {
         self.vectors = Some(Box::new(vectors));
     }
 

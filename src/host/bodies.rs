@@ -2,7 +2,7 @@
 
 use super::turns::{LARGE_BODY, Turns};
 use super::upload::{self, Recipient, Upload};
-use crate::budget::{Budget, Loan};
+use crate::pool::{Loan, Pool};
 use crate::request::Incoming;
 use crate::time::Time;
 
@@ -10,14 +10,14 @@ use crate::time::Time;
 const HELD_BYTES: usize = 128 << 20;
 
 pub struct Bodies {
-    held: Budget,
+    held: Pool,
     pub turns: Turns,
 }
 
 impl Bodies {
     pub fn new() -> Self {
         Self {
-            held: Budget::new(HELD_BYTES),
+            held: Pool::new(HELD_BYTES),
             turns: Turns::new(),
         }
     }

@@ -14,11 +14,11 @@ use crate::answer::Finish;
 use crate::collections::{Map, Seed};
 use crate::denial::Denial;
 use crate::headers::Headers;
-use crate::policy::{Account, Mode, OtherRequests, Policy, Route};
+use crate::policy::{Mode, OtherRequests, Policy, ProviderAccount, Route};
 use crate::reply::Reply;
 use crate::request::{self, Asked, Incoming, Routed, Routing};
 use crate::time::Time;
-use crate::worker::{CallId, CalloutId, Decision, HashSecret, LogFields, TICK, Worker};
+use crate::worker::{CallId, CalloutId, Decision, LogFields, Setup, TICK, Worker};
 
 const LATE_BODY_CHECKS: Duration = Duration::from_secs(1);
 
@@ -27,7 +27,7 @@ pub struct Filter {
     enforced: Enforced,
     shadows: Shadows,
     /// Streams whose response, if it comes, is to a call with the gateway's key.
-    keyed: Map<StreamId, Rc<Account>>,
+    keyed: Map<StreamId, Rc<ProviderAccount>>,
     taps: Taps,
     effects: Vec<Effect>,
     /// A tick old at most, which spares a request a look at the clock.
@@ -50,19 +50,14 @@ struct Opened {
 }
 
 impl Filter {
-    pub fn new(
-        policy: Policy,
-        random_seed: u64,
-        hash_secret: HashSecret,
-        bridge_secret: Option<&str>,
-    ) -> Self {
-        let seed = Seed(random_seed);
+    pub fn new(policy: Policy, setup: Setup<'_>) -> Self {
+        let seed = Seed(setup.random_seed);
         Self {
             enforced: Enforced::new(&policy, seed),
             shadows: Shadows::new(seed),
             keyed: seed.map(),
             taps: Taps::default(),
-            worker: Worker::new(policy, random_seed, hash_secret, bridge_secret),
+            worker: Worker::new(policy, setup),
             effects: Vec::new(),
             latest: Time::default(),
             last_tick: Time::default(),

@@ -4,9 +4,9 @@
 use super::action::StreamId;
 use super::upload::{Recipient, Upload};
 use crate::answer::{Finish, Watcher};
-use crate::budget::Budget;
 use crate::collections::{Map, Seed};
 use crate::headers::Headers;
+use crate::pool::Pool;
 use crate::request::Incoming;
 use crate::time::Time;
 use crate::worker::{Decision, Departure, Worker};
@@ -24,7 +24,7 @@ pub struct Shadows {
     streams: Map<StreamId, Shadow>,
     /// The responses of streams that ended before the worker had decided.
     outlived: Map<StreamId, Box<Watcher>>,
-    pub copies: Budget,
+    pub copies: Pool,
 }
 
 struct Shadow {
@@ -44,7 +44,7 @@ impl Shadows {
         Self {
             streams: seed.map(),
             outlived: seed.map(),
-            copies: Budget::new(COPY_BYTES),
+            copies: Pool::new(COPY_BYTES),
         }
     }
 

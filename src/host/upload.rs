@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::body::{BodyScanner, LARGEST_BODY, Need};
-use crate::budget::Loan;
 use crate::headers::Headers;
 use crate::objects;
 use crate::outcome::Bypass;
 use crate::policy::{Api, Route};
+use crate::pool::Loan;
 use crate::request::{self, Asked, Body, Incoming};
 use crate::time::Time;
 use crate::worker::{PassingPrompt, RequestId, Worker};

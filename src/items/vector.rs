@@ -7,8 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use ragweir_protocol::LARGEST_ITEM;
 
 use super::Vectors;
-use crate::budget::Budget;
 use crate::policy::ItemShape;
+use crate::pool::Pool;
 
 /// Whether it may be stored by itself.
 pub fn is_plain(vector: &[u8]) -> bool {
@@ -61,7 +61,7 @@ pub fn is_blank(vector: &[u8]) -> bool {
 
 /// For an answer that is stored whole.
 pub fn has_blank_vector(shape: ItemShape, answer: &[u8]) -> bool {
-    let mut vectors = Vectors::new(shape, Budget::new(usize::MAX).open(&Rc::default()));
+    let mut vectors = Vectors::new(shape, Pool::new(usize::MAX).open(&Rc::default()));
     vectors.feed(answer);
     let has_gap = |vector: &[u8]| !vector.contains(&b'"') && vector.contains(&b'n');
     vectors

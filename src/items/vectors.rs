@@ -5,8 +5,8 @@ use bytes::Bytes;
 use memchr::{memchr2, memchr3};
 use serde::Deserialize;
 
-use crate::budget::Loan;
 use crate::policy::ItemShape;
+use crate::pool::Loan;
 
 const LARGEST_ENVELOPE: usize = 8 << 20;
 /// Of the envelope, this much shows whether a vector comes next.

@@ -83,7 +83,7 @@ pub(super) fn is_ever_removed(name: &str) -> bool {
 }
 
 #[derive(Debug)]
-pub struct Account {
+pub struct ProviderAccount {
     /// For the log.
     pub key_variable: String,
     pub pass_headers: Vec<HeaderName>,
@@ -121,7 +121,7 @@ impl SharedObjects {
     }
 }
 
-impl Account {
+impl ProviderAccount {
     /// For a route that guards nothing itself.
     pub fn unguarded(key_variable: &str, pass_headers: Vec<HeaderName>) -> Self {
         Self {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::condition::{Condition, End, Test};
-use super::error::{Fault, Place};
+use super::error::{Fault, Location};
 use super::item_shape::ItemShape;
 use super::reading::{Details, Made, Reading, Report, Slots, Sum, VersionSource};
 use super::values::{HeaderName, Several, read_as};
@@ -181,7 +181,7 @@ impl WrittenAnswer {
         preset: &PresetAnswer,
         key_lines: &[String],
         stamp: u64,
-        at: &Place,
+        at: &Location,
     ) -> Result<Reading, Fault> {
         let fingerprint = self.fingerprint(key_lines);
         let parts = if self.llm_tokens.is_some() {
@@ -284,7 +284,7 @@ impl WrittenAnswer {
         list(&self.output).iter().map(condition).collect()
     }
 
-    fn check(&self, at: &Place) -> Result<(), Fault> {
+    fn check(&self, at: &Location) -> Result<(), Fault> {
         let paired = !self.documents().is_empty() || self.document_versions.is_none();
         let fix = "add `documents`, like /sources/*/id";
         at.field("document_versions")

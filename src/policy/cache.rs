@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::condition::Condition;
-use super::error::{Fault, Place};
+use super::error::{Fault, Location};
 use super::source::{Question, Share, Source};
 use super::values::{Glob, HeaderName, Percent, Several, Span, Text, from_word};
 use crate::json::Pointer;
@@ -230,7 +230,7 @@ impl Cache {
         self.wait.map_or(Duration::from_secs(60), |wait| wait.0)
     }
 
-    pub(super) fn validate(&self, question: Option<&Question>, at: &Place) -> Result<(), Fault> {
+    pub(super) fn validate(&self, question: Option<&Question>, at: &Location) -> Result<(), Fault> {
         let fix = "give it a duration, or leave `cache` out";
         at.field("ttl")
             .require(!self.ttl.0.is_zero(), "nothing would be cached", fix)?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
 
-use super::error::{Fault, Place, PolicyError, Segment, Wrong, is_unknown_field, wrong};
+use super::error::{Fault, Location, PolicyError, Segment, Wrong, is_unknown_field, wrong};
 use super::sections::Section;
 
 const LONGEST_VALUE_SHOWN: usize = 80;
@@ -67,7 +67,7 @@ impl Document {
                 }
                 Step::Unknown => None,
             });
-            let (message, place) = (error.inner().to_string(), Place(segments.collect()));
+            let (message, place) = (error.inner().to_string(), Location(segments.collect()));
             let knows_every_field = |policy: Value| {
                 !serde_path_to_error::deserialize::<_, T>(policy)
                     .is_err_and(|error| is_unknown_field(&error.inner().to_string()))

@@ -47,7 +47,7 @@ impl fmt::Display for Wrong {
 }
 
 impl Wrong {
-    pub fn at(self, place: Place) -> Fault {
+    pub fn at(self, place: Location) -> Fault {
         Fault { place, wrong: self }
     }
 
@@ -138,7 +138,7 @@ fn how_to_add(field: &str) -> String {
 
 /// A place in the policy file.
 #[derive(Clone, Debug, Default)]
-pub struct Place(pub Vec<Segment>);
+pub struct Location(pub Vec<Segment>);
 
 #[derive(Clone, Debug)]
 pub enum Segment {
@@ -146,7 +146,7 @@ pub enum Segment {
     Item(usize),
 }
 
-impl Place {
+impl Location {
     pub fn field(&self, name: &str) -> Self {
         Self([&self.0[..], &[Segment::Field(name.to_owned())]].concat())
     }
@@ -165,7 +165,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, segment) in self.0.iter().enumerate() {
             match segment {
@@ -181,7 +181,7 @@ impl fmt::Display for Place {
 /// An error that has not yet been given its line.
 #[derive(Debug)]
 pub struct Fault {
-    pub place: Place,
+    pub place: Location,
     pub wrong: Wrong,
 }
 

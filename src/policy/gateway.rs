@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Fault, Place};
+use super::error::{Fault, Location};
 use super::preset::Api;
 use super::source::Source;
 
@@ -72,7 +72,7 @@ impl Gateway {
 
 impl Authentication {
     /// Whoever has passed must not be able to choose a tenant.
-    pub(super) fn check(&self, tenant: &Source, at: Place) -> Result<(), Fault> {
+    pub(super) fn check(&self, tenant: &Source, at: Location) -> Result<(), Fault> {
         let (headers, fix) = match self {
             Self::Any => return Ok(()),
             Self::ApiKeys(header) => (

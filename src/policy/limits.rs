@@ -8,7 +8,7 @@ use ragweir_protocol::{Amount, Period, is_tenant_name};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::error::{Fault, Place, choose, wrong};
+use super::error::{Fault, Location, choose, wrong};
 use super::mode::Mode;
 use super::queue::Queue;
 use super::source::Source;
@@ -143,7 +143,7 @@ impl Limit {
     pub(super) fn replacement(
         &self,
         written: &Override,
-        at: Place,
+        at: Location,
     ) -> Result<Option<Quota>, Fault> {
         let Override::Amount(amount) = written else {
             return Ok(None);
@@ -199,7 +199,7 @@ impl Limit {
 }
 
 impl WrittenLimit {
-    fn unit(&self, at: &Place) -> Result<Unit, Fault> {
+    fn unit(&self, at: &Location) -> Result<Unit, Fault> {
         match (self.requests, self.llm_tokens, self.spend, self.concurrent) {
             (Some(_), None, None, None) => Ok(Unit::Requests),
             (None, Some(_), None, None) => Ok(Unit::LlmTokens),
@@ -212,7 +212,7 @@ impl WrittenLimit {
         }
     }
 
-    fn quota(&self, is_budget: bool, at: &Place) -> Result<Quota, Fault> {
+    fn quota(&self, is_budget: bool, at: &Location) -> Result<Quota, Fault> {
         let at_amount = at.field(self.unit(at)?.into());
         let budget = |budget| Quota {
             budget,
@@ -264,7 +264,7 @@ pub fn validate(
 ) -> Result<Vec<Limit>, Fault> {
     let mut limits = Vec::new();
     for (name, limit) in written {
-        let at = Place::default().field("limits").field(&name);
+        let at = Location::default().field("limits").field(&name);
         let fix = "move it under `plans` or `tenants`";
         at.field("weight").require(
             limit.weight.is_none(),
@@ -294,7 +294,7 @@ pub fn validate(
     }
     for (section, overrides) in [("plans", plans), ("tenants", tenants)] {
         for (who, amounts) in overrides {
-            let at = Place::default().field(section).field(who);
+            let at = Location::default().field(section).field(who);
             let fix = "use 1 to 256 bytes of text, other than *; `limits` holds the defaults";
             at.clone()
                 .require(is_tenant_name(who), "no request can have this name", fix)?;
@@ -315,7 +315,7 @@ pub fn validate(
 }
 
 /// `limits` are in the order of their names.
-pub fn position(limits: &[impl Borrow<Limit>], name: &str, at: Place) -> Result<usize, Fault> {
+pub fn position(limits: &[impl Borrow<Limit>], name: &str, at: Location) -> Result<usize, Fault> {
     let found = limits.binary_search_by_key(&name, |limit| &*limit.borrow().name);
     found.map_err(|_| {
         let names = limits.iter().map(|limit| &*limit.borrow().name);

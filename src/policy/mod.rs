@@ -34,14 +34,14 @@ use ragweir_protocol::LARGEST_ANSWER;
 use serde::Deserialize;
 
 use self::account::ObjectPattern;
-pub(crate) use self::account::{Account, SharedObjects};
+pub(crate) use self::account::{ProviderAccount, SharedObjects};
 pub(crate) use self::cache::{Cache, Directive, Fallback, Normalize, OnWaitTimeout};
 pub(crate) use self::calls::Purpose;
 pub(crate) use self::condition::{Condition, End};
 pub(crate) use self::credentials::Credentials;
 use self::document::Document;
 pub use self::error::PolicyError;
-use self::error::{Fault, Place};
+use self::error::{Fault, Location};
 use self::gateway::Gateway;
 pub(crate) use self::item_shape::ItemShape;
 pub(crate) use self::limits::{Limit, Quota, Unit};
@@ -170,7 +170,7 @@ pub struct Policy {
     pub(crate) routes: Vec<Rc<Route>>,
     pub(crate) other_requests: OtherRequests,
     /// That of the backend which gets the requests that no route takes.
-    pub(crate) other_account: Option<Rc<Account>>,
+    pub(crate) other_account: Option<Rc<ProviderAccount>>,
     pub(crate) limits: Vec<Rc<Limit>>,
     pub(crate) prices: Prices,
     pub(crate) time_zone: &'static str,
@@ -279,7 +279,7 @@ impl Policy {
 
 impl Written {
     fn validate(self, terms: String, gateway: &Gateway) -> Result<Policy, Fault> {
-        let top = Place::default();
+        let top = Location::default();
         let size = |field, written: Option<Size>, least, most: u64| {
             let fix = format!("write {least} byte or more, and at most {}MiB", most / MIB);
             let is_in_range = written.is_none_or(|size| (least..=most).contains(&size.0));
@@ -372,7 +372,7 @@ impl Written {
                 .backends
                 .get("")
                 .and_then(|backend| backend.key.as_ref()))
-            .map(|key| Rc::new(Account::unguarded(key, Vec::new()))),
+            .map(|key| Rc::new(ProviderAccount::unguarded(key, Vec::new()))),
             limits,
             prices,
             time_zone: self.time_zone.map_or("UTC", |zone| zone.0),

@@ -10,7 +10,7 @@ use super::answer::PresetAnswer;
 use super::calls::CallPattern;
 use super::condition::Condition;
 use super::document::Document;
-use super::error::{Fault, Place, wrong};
+use super::error::{Fault, Location, wrong};
 use super::item_shape::ItemShape;
 use super::reading::Made;
 use super::values::{HeaderName, from_word};
@@ -164,8 +164,8 @@ impl Presets {
 
 fn read<T: DeserializeOwned>(text: &str) -> Result<T, Fault> {
     let broken = |error| wrong(format!("the presets are broken ({error})"), "report it");
-    let document = Document::parse(text).map_err(|error| broken(error).at(Place::default()))?;
+    let document = Document::parse(text).map_err(|error| broken(error).at(Location::default()))?;
     document
         .read()
-        .map_err(|fault| broken(document.locate(fault)).at(Place::default()))
+        .map_err(|fault| broken(document.locate(fault)).at(Location::default()))
 }

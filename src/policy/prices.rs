@@ -4,7 +4,7 @@ use ragweir_protocol::{Amount, TokenSplit};
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-use super::error::{Fault, Place};
+use super::error::{Fault, Location};
 use super::values::{Decimal, Text};
 
 const MILLION: u128 = 1_000_000;
@@ -47,7 +47,7 @@ impl Prices {
     pub fn validate(written: Vec<WrittenPrice>) -> Result<Self, Fault> {
         let mut prices: Vec<(WildMatch, Price)> = Vec::new();
         for (index, price) in written.into_iter().enumerate() {
-            let at = Place::default().field("prices").item(index);
+            let at = Location::default().field("prices").item(index);
             let each = |field, written: Option<Decimal>, default| {
                 let Some(per_million) = written.map(|amount| amount.0.in_trillionths()) else {
                     return Ok(default);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::error::{Fault, Place};
+use super::error::{Fault, Location};
 use super::values::{Span, from_word};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
@@ -31,7 +31,7 @@ impl Queue {
         self.max.map_or(1000, NonZeroU32::get)
     }
 
-    pub(super) fn validate(self, at: &Place) -> Result<(), Fault> {
+    pub(super) fn validate(self, at: &Location) -> Result<(), Fault> {
         at.field("wait").require(
             !self.wait().is_zero(),
             "nothing would wait",

@@ -7,13 +7,13 @@ use std::rc::Rc;
 use ragweir_protocol::{Digest, Hasher, is_tenant_name};
 use serde::Deserialize;
 
-use super::account::{self, Account, SharedObjects};
+use super::account::{self, ProviderAccount, SharedObjects};
 use super::answer::WrittenAnswer;
 use super::cache::Cache;
 use super::calls::Calls;
 use super::condition::Condition;
 use super::credentials::Credentials;
-use super::error::{Fault, Place, wrong};
+use super::error::{Fault, Location, wrong};
 use super::gateway::{Authentication, Backend, Gateway};
 use super::item_shape::ItemShape;
 use super::limits::{self, Limit, Unit};
@@ -128,7 +128,7 @@ pub struct Route {
     /// Which of the gateway's backends it goes to.
     pub backend: Option<String>,
     /// Only if the gateway holds that backend's key.
-    pub account: Option<Rc<Account>>,
+    pub account: Option<Rc<ProviderAccount>>,
     /// It neither caches, limits nor counts. It only turns away what must not reach the backend.
     pub only_guards: bool,
     /// A shadow route refuses nothing, so this one guards the account in its place.
@@ -216,14 +216,17 @@ impl WrittenRoute {
     ) -> Result<Route, Fault> {
         let tenant = self.tenant.as_ref().or(around.tenant);
         let account = self.account(tenant, served, around);
-        let needs_guard = |account: &mut Account| {
+        let needs_guard = |account: &mut ProviderAccount| {
             self.mode == Mode::Shadow
                 && (account.objects.is_some() || account.passes_only_free_calls)
         };
         let mut own = account;
         let guard = match own.take_if(needs_guard) {
             Some(account) => {
-                own = Some(Account::unguarded(&account.key_variable, Vec::new()));
+                own = Some(ProviderAccount::unguarded(
+                    &account.key_variable,
+                    Vec::new(),
+                ));
                 let guard = self
                     .bare()
                     .with_account(Some(account), index, served, around)?;
@@ -245,7 +248,7 @@ impl WrittenRoute {
         tenant: Option<&Source>,
         served: &Served<'_>,
         around: &Surroundings<'_>,
-    ) -> Option<Account> {
+    ) -> Option<ProviderAccount> {
         let backend = served.backend?;
         let is_providers = self
             .api
@@ -253,10 +256,10 @@ impl WrittenRoute {
             && (served.serves_provider || backend.is_provider);
         let has_tenants =
             !matches!(tenant, Some(Source::Value(_))) && !around.shared_objects.are_all();
-        Some(Account {
+        Some(ProviderAccount {
             passes_only_free_calls: self.api.is_none() && served.serves_provider,
             objects: (is_providers && has_tenants).then(|| around.shared_objects.clone()),
-            ..Account::unguarded(backend.key.as_ref()?, self.pass_headers.clone())
+            ..ProviderAccount::unguarded(backend.key.as_ref()?, self.pass_headers.clone())
         })
     }
 
@@ -283,15 +286,15 @@ impl WrittenRoute {
 
     fn with_account(
         mut self,
-        account: Option<Account>,
+        account: Option<ProviderAccount>,
         index: usize,
         served: &Served<'_>,
         around: &Surroundings<'_>,
     ) -> Result<Route, Fault> {
-        let at = Place::default().field("routes").item(index);
+        let at = Location::default().field("routes").item(index);
         let tenant_at = match self.tenant {
             Some(_) => at.field("tenant"),
-            None => Place::default().field("tenant"),
+            None => Location::default().field("tenant"),
         };
         let Some(tenant) = self.tenant.take().or(around.tenant.cloned()) else {
             let fix = "add it at the top, like `tenant: { header: x-tenant-id }`";
@@ -478,7 +481,7 @@ impl WrittenRoute {
         Ok(route)
     }
 
-    fn named_limits(&self, all: &[Rc<Limit>], at: &Place) -> Result<Vec<Rc<Limit>>, Fault> {
+    fn named_limits(&self, all: &[Rc<Limit>], at: &Location) -> Result<Vec<Rc<Limit>>, Fault> {
         let names = self.limits.as_deref().unwrap_or_default();
         let fix = format!("name at most {MOST_LIMITS}");
         at.clone()
@@ -568,7 +571,7 @@ impl Route {
         self.only_guards && self.account.is_none()
     }
 
-    fn check_params(&self, at: &Place) -> Result<(), Fault> {
+    fn check_params(&self, at: &Location) -> Result<(), Fault> {
         // A limit may be shared with routes that have the parameter; here its requests share a bucket.
         let optional = |source: &Source| {
             let mut per = self.limits.iter().filter_map(|limit| limit.per.as_ref());

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::document::Document;
-use super::error::{Fault, Place, choose, wrong};
+use super::error::{Fault, Location, choose, wrong};
 use super::limits::{self, Limit, Override, Quota, WrittenLimit, WrittenOverrides};
 use super::values::{Name, Text, Zone};
 
@@ -102,10 +102,10 @@ impl Terms {
         if let Some(plan) = settings.plan.filter(|plan| !self.plans.contains(&plan.0)) {
             let problem = format!("the policy has no plan `{}`", plan.escape_debug());
             let fix = choose(&plan, self.plans.iter().map(String::as_str));
-            return Err(wrong(problem, fix).at(Place::default().field("plan")));
+            return Err(wrong(problem, fix).at(Location::default().field("plan")));
         }
         for (name, amount) in settings.limits.iter().flatten() {
-            let at = Place::default().field("limits").field(name);
+            let at = Location::default().field("limits").field(name);
             if let Some(limit) = self
                 .limits
                 .get(limits::position(&self.limits, name, at.clone())?)
@@ -134,7 +134,7 @@ impl Settings {
                 Override::deserialize(written.get("limits")?.get(&*limit.name)?.clone()).ok()?;
             Some((
                 limit.name.clone(),
-                limit.replacement(&amount, Place::default()).ok()?,
+                limit.replacement(&amount, Location::default()).ok()?,
             ))
         };
         let plan = written

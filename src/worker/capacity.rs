@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use ragweir_protocol::{Digest, FULL_BATCH};
 
-use crate::budget::{Budget, Loan};
+use crate::collections::{Cache, Seed};
 use crate::policy::Route;
+use crate::pool::{Loan, Pool};
 use crate::time::Time;
 
 const ANSWER_BYTES: usize = 256 << 20;
@@ -15,33 +16,38 @@ const SAVED_REQUEST_BYTES: usize = 64 << 20;
 /// Envoy takes a reply whole, and does not say when it has written it.
 const TIME_TO_WRITE: Duration = Duration::from_secs(2);
 const MOST_REFRESHES: usize = 16;
+const COMPARISON_PAUSE: Duration = Duration::from_secs(1);
+const MOST_COMPARING_TENANTS: usize = 32_768;
 const MOST_WAITERS: usize = 10_000;
 
 pub struct Capacity {
     /// For the answers that are being filled.
-    pub answers: Budget,
+    pub answers: Pool,
     /// For the requests that a refresh may send again.
-    pub saved_requests: Budget,
+    pub saved_requests: Pool,
     /// For the requests that join another's flight.
-    pub waiters: Budget,
-    refreshes: Budget,
+    pub waiters: Pool,
+    refreshes: Pool,
     /// For the large replies that Envoy has lately been given, each with the time at which it returns.
     being_written: Vec<(Time, Loan)>,
     /// Keys whose refresh has failed in this round, and is not tried again before the next.
     failed_refreshes: BTreeSet<Digest>,
+    /// When each tenant that is out of LLM tokens may next have a question embedded.
+    next_comparisons: Cache<Rc<str>, Time>,
     /// By route.
     open_calls: Vec<u32>,
 }
 
 impl Capacity {
-    pub fn new(routes: usize) -> Self {
+    pub fn new(routes: usize, seed: Seed) -> Self {
         Self {
-            answers: Budget::new(ANSWER_BYTES),
-            saved_requests: Budget::new(SAVED_REQUEST_BYTES),
-            refreshes: Budget::new(MOST_REFRESHES),
+            answers: Pool::new(ANSWER_BYTES),
+            saved_requests: Pool::new(SAVED_REQUEST_BYTES),
+            refreshes: Pool::new(MOST_REFRESHES),
             failed_refreshes: BTreeSet::new(),
             being_written: Vec::new(),
-            waiters: Budget::new(MOST_WAITERS),
+            waiters: Pool::new(MOST_WAITERS),
+            next_comparisons: seed.cache(MOST_COMPARING_TENANTS),
             open_calls: vec![0; routes],
         }
     }
@@ -52,6 +58,16 @@ impl Capacity {
 
     pub fn refresh_failed(&mut self, key: Digest) {
         self.failed_refreshes.insert(key);
+    }
+
+    /// A comparison costs an embedding and no LLM tokens, so a tenant that cannot pay for the backend
+    /// call after it gets only a few.
+    pub fn spare_comparison(&mut self, tenant: &Rc<str>, now: Time) -> bool {
+        let is_due = (self.next_comparisons.get(tenant)).is_none_or(|next| now >= *next);
+        if is_due {
+            (self.next_comparisons).insert(tenant.clone(), now + COMPARISON_PAUSE);
+        }
+        is_due
     }
 
     pub fn keep_while_written(&mut self, loan: Loan, now: Time) {

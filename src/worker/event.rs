@@ -8,21 +8,22 @@ use std::time::Duration;
 use bytes::Bytes;
 use ragweir_protocol::{Digest, Ending, Position, Published, Store};
 
-use super::batch::Batch;
-use super::cache::{CachedAnswer, Vouched};
-use super::conversations::Gap;
+use super::budgets::OverBudget;
+use super::cache::{CachedAnswer, Gap, Vouched};
 use super::effect::{Decision, RequestId};
+use super::embeddings::EmbeddingBatch;
 use super::info::RequestInfo;
-use super::limits::{Charges, OverBudget, OverLimit};
-use super::queue::{QueueName, Turn};
-use super::response::Response;
+use super::limits::{Charges, OverLimit};
+use super::link::Completion;
+use super::queue::{QueueName, Ruling};
+use super::response::{CommandId, Response};
 use crate::answer::{Finish, Watcher};
-use crate::budget::Loan;
 use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::items::Vectors;
 use crate::outcome::{Outcome, Overload, Refusal};
 use crate::policy::Route;
+use crate::pool::Loan;
 use crate::time::Time;
 
 /// Also the token of the flight's lease.
@@ -33,17 +34,18 @@ pub enum Message {
     Request(RequestId, RequestEvent),
     NewFlight(FlightId, Digest, Rc<RequestInfo>),
     Flight(FlightId, FlightEvent),
-    NewCall(CallId, Box<Order>),
+    NewCall(Box<Order>),
     Call(CallId, CallEvent),
 }
 
-/// Who gets the bridge's response to a command.
+/// Who gets the bridge's response to a command. A machine takes it only if it still awaits that very command.
 pub enum Addressee {
     Request(RequestId),
     Flight(FlightId),
     Peek(FlightId),
     Follow(FlightId),
-    Call(CallId),
+    Admission(CallId),
+    OpenStream(CallId),
     Gap(Gap),
     Account(Rc<str>),
     Settings,
@@ -100,14 +102,10 @@ pub enum FlightEvent {
 }
 
 pub enum CallEvent {
-    Begin(Reach),
-    Turn(Turn),
-    /// Its pause for an object's record is over.
-    AskAgain,
+    Begin,
+    Admission(AdmissionEvent),
     /// Envoy holds more of its tenant's bodies than that tenant's share.
     NoRoomForBody,
-    Bridge(Response),
-    Shed,
     /// `replaceable` if the client has seen nothing of it yet.
     ResponseBegan {
         watcher: Box<Watcher>,
@@ -115,8 +113,31 @@ pub enum CallEvent {
     },
     /// The watcher has been fed.
     ResponseWentOn,
-    /// These five are for a live call.
-    TapBegan(Headers, Box<Watcher>),
+    Live(LiveEvent),
+    ClientLeft(Departure),
+    /// The gateway is about to be stopped.
+    Stop,
+}
+
+#[cfg_attr(
+    target_pointer_width = "64",
+    expect(clippy::large_enum_variant, reason = "nearly all are replies")
+)]
+pub enum AdmissionEvent {
+    Reply(CommandId, Completion),
+    Ruling(Ruling),
+    PauseEnded,
+}
+
+pub enum LiveEvent {
+    /// The relay has opened a stream for the answer, or could not.
+    Opened(Response),
+    /// With the headers that ragweir adds.
+    TapBegan {
+        headers: Headers,
+        added: Headers,
+        watcher: Box<Watcher>,
+    },
     TapWentOn {
         chunk: Bytes,
         ended: bool,
@@ -126,7 +147,6 @@ pub enum CallEvent {
     Untapped,
     /// `None` if the relay was not reached.
     Published(Option<Published>),
-    ClientLeft(Departure),
 }
 
 /// Whether the bridge has failed a request once, and is not waited for again.
@@ -157,7 +177,7 @@ pub enum Resolution {
     Denied(Denial),
     Unpriced,
     Suspended,
-    /// With the place of that limit among the route's.
+    /// With the index of that limit among the route's.
     Unqueued(Refusal, usize),
     Unavailable(Refusal),
     Overloaded(Overload),
@@ -171,6 +191,20 @@ pub struct Departure {
     pub reached_backend: bool,
 }
 
+impl Departure {
+    pub const CUT: Self = Self {
+        finish: Finish::Cut,
+        reached_backend: true,
+    };
+
+    pub fn of_client(reached_backend: bool) -> Self {
+        Self {
+            finish: Finish::ClientLeft,
+            reached_backend,
+        }
+    }
+}
+
 /// A request, as its flight knows it.
 pub struct Waiter {
     pub request: RequestId,
@@ -182,16 +216,31 @@ pub struct Waiter {
     pub is_short_of_tokens: bool,
 }
 
-/// What a backend call is made from.
+/// What a backend call is made from, and what its admission and its delivery have in common.
 pub struct Order {
+    pub id: CallId,
     pub sender: Sender,
     pub info: Rc<RequestInfo>,
     pub charges: Charges,
+    pub reach: Reach,
+    /// The call counts in this day and period.
+    pub began: Time,
     /// What the request counts as, if the call is made.
     pub outcome: Outcome,
+    /// Taken once it is clear what becomes of the answer.
     pub fill: Option<Box<Fill>>,
-    /// With the body that the backend gets in place of the client's, if any.
-    pub batch: Option<(Box<Batch>, Option<Bytes>)>,
+    pub batch: Option<Box<EmbeddingBatch>>,
+    /// `None` if each queue granted it a slot at once.
+    pub time_in_queue: Option<Duration>,
+}
+
+impl Order {
+    pub fn client(&self) -> Option<RequestId> {
+        match self.sender {
+            Sender::Client(request) => Some(request),
+            Sender::Detached(_) => None,
+        }
+    }
 }
 
 pub enum Sender {

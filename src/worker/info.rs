@@ -8,17 +8,17 @@ use ragweir_protocol::Found;
 
 use super::effect::CALL_HEADER;
 use super::limits::Charges;
-use crate::answer::{Expected, Watcher};
+use crate::answer::{Expected, Finish, Room, Watcher};
 use crate::body::Facts;
-use crate::budget::{Budget, Loan};
 use crate::denial::Denial;
 use crate::forecast::Forecast;
 use crate::headers::Headers;
-use crate::items::Inputs;
+use crate::items::{Inputs, Vectors};
 use crate::key::{self, Comparable, Keyed, Turn};
 use crate::objects::ObjectUse;
 use crate::outcome::Bypass;
 use crate::policy::{Cache, Price, Prices, Route};
+use crate::pool::{Loan, Pool};
 use crate::request::{Asked, Body, Freshness};
 use crate::time::Time;
 
@@ -103,7 +103,7 @@ impl RequestInfo {
         arrival: Arrival,
         asked: &Asked<'_>,
         charges: &Charges,
-        budget: &Budget,
+        pool: &Pool,
     ) -> Result<Self, Denial> {
         let route = asked.route;
         let passing = (arrival.passing_prompt.as_ref())
@@ -164,10 +164,10 @@ impl RequestInfo {
                 && info.turn.is_none()
             {
                 info.saved =
-                    SavedRequest::of(asked, charges, &OF_ONE_EXCHANGE, budget.open(&info.tenant));
+                    SavedRequest::of(asked, charges, &OF_ONE_EXCHANGE, pool.open(&info.tenant));
             }
             if info.follows_streams() {
-                info.live = SavedRequest::of(asked, charges, &[], budget.open(&info.tenant));
+                info.live = SavedRequest::of(asked, charges, &[], pool.open(&info.tenant));
             }
         }
         Ok(info)
@@ -197,6 +197,22 @@ impl RequestInfo {
     pub fn latest_forecast(&self) -> Forecast {
         let latest = |tokens: &PassingPrompt| Forecast::of_prompt(tokens.get(), &self.route);
         self.passing_prompt.as_ref().map_or(self.forecast(), latest)
+    }
+
+    /// For a response that has begun. What it keeps of the answer is lent from `pool`.
+    pub fn watcher(&self, headers: &Headers, ended: bool, pool: &Pool) -> Box<Watcher> {
+        let room = self.caching.keyed().map(|_| Room {
+            max_answer: self.route.max_answer,
+            loan: pool.open(&self.tenant),
+        });
+        let mut watcher = Box::new(Watcher::new(&self.route, self.expected, headers, room));
+        if let Some(inputs) = self.inputs.as_ref().filter(|_| watcher.status() == 200) {
+            watcher.collect_vectors(Vectors::new(inputs.shape, pool.open(&self.tenant)));
+        }
+        if ended {
+            watcher.end(Finish::Complete);
+        }
+        watcher
     }
 
     /// For a stream that ended before any response began.

@@ -5,74 +5,86 @@
 //! the backend. This file holds their tables, and the loop that hands each its events.
 
 mod accounts;
-mod batch;
+mod admission;
+mod budgets;
 mod cache;
 mod call;
+mod callouts;
 mod capacity;
-mod conversations;
 mod effect;
+mod embeddings;
 mod event;
+mod fill;
 mod flight;
+mod guards;
 mod info;
 mod limits;
 mod link;
-mod objects;
+mod live;
+mod mail;
 mod queue;
 mod recent_count;
 mod report;
 mod request;
 mod response;
 mod services;
-mod spaces;
+mod upkeep;
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use prost::Message as _;
-use ragweir_protocol::{Command, CommandResult, Published, Replies, StoreStatus};
+use ragweir_protocol::Counts;
 
 use self::accounts::Announcer;
+use self::budgets::Balances;
+pub use self::budgets::GatewayMemory;
 pub use self::cache::HashSecret;
 use self::call::Call;
 pub use self::effect::{CALL_HEADER, Callout, CalloutId, Decision, LIVE_CLUSTER, RequestId, TICK};
-use self::event::{Addressee, CallEvent, FlightEvent, FlightId, Message, Reach, RequestEvent};
+use self::event::{AdmissionEvent, CallEvent, FlightId, LiveEvent, Message, RequestEvent};
 pub use self::event::{CallId, Departure};
 use self::flight::Flight;
+use self::guards::Guards;
 pub use self::info::PassingPrompt;
-use self::link::Completion;
 pub use self::report::LogFields;
 use self::request::Request;
-use self::response::Response;
 use self::services::Services;
 use crate::answer::{Undecodable, Watcher};
 use crate::collections::{Map, Seed};
 use crate::denial::Denial;
 use crate::headers::Headers;
-use crate::metrics::Counter;
-use crate::policy::{Account, Policy, Route};
+use crate::metrics::{Counter, Gauges};
+use crate::policy::{Policy, ProviderAccount, Route};
 use crate::reply::Reply;
 use crate::request::Asked;
 use crate::time::Time;
-
-/// Leases, slots and reports are renewed this often.
-const ROUND: Duration = Duration::from_secs(1);
 
 pub struct Worker {
     requests: Map<RequestId, Box<Request>>,
     flights: Map<FlightId, Box<Flight>>,
     calls: Map<CallId, Box<Call>>,
+    guards: Guards,
     services: Services,
     announcer: Announcer,
+    /// As of the last round.
+    unbooked: Counts,
     next_round: Time,
     was_down: bool,
 }
 
+/// What a worker is given by its host, beside the policy.
+pub struct Setup<'a> {
+    pub random_seed: u64,
+    pub hash_secret: HashSecret,
+    pub bridge_secret: Option<&'a str>,
+    pub memory: Rc<dyn GatewayMemory>,
+}
+
 /// Steps one machine, if it is still there, and drops it when it is done.
 macro_rules! step {
-    ($table:expr, $id:expr, $event:expr, $services:expr) => {
+    ($table:expr, $id:expr, $($argument:expr),+) => {
         if let Some(machine) = $table.get_mut(&$id) {
-            machine.step($event, $services);
+            machine.step($($argument),+);
             if machine.is_done() {
                 $table.remove(&$id);
             }
@@ -81,52 +93,73 @@ macro_rules! step {
 }
 
 impl Worker {
-    pub fn new(
-        policy: Policy,
-        random_seed: u64,
-        hash_secret: HashSecret,
-        bridge_secret: Option<&str>,
-    ) -> Self {
-        let mut random = fastrand::Rng::with_seed(random_seed);
+    pub fn new(policy: Policy, setup: Setup<'_>) -> Self {
+        let mut random = fastrand::Rng::with_seed(setup.random_seed);
         let seed = Seed(random.u64(..));
+        let balances = Balances::new(setup.memory, random.u64(..), policy.bridge_cluster(), seed);
         Self {
-            announcer: Announcer::new(&policy),
-            was_down: false,
             requests: seed.map(),
             flights: seed.map(),
             calls: seed.map(),
-            services: Services::new(policy, random, seed, hash_secret, bridge_secret),
-
+            announcer: Announcer::new(&policy),
+            guards: Guards::new(balances, random.fork(), seed),
+            services: Services::new(
+                Rc::new(policy),
+                random,
+                seed,
+                setup.hash_secret,
+                setup.bridge_secret,
+            ),
+            unbooked: Counts::default(),
             next_round: Time::default(),
+            was_down: false,
         }
     }
 
     /// Delivers a message, and then all that follow from it.
     fn run(&mut self, now: Time, first: Option<Message>) {
-        let services = &mut self.services;
-        services.now = now;
-        services.output.messages.extend(first);
-        while let Some(message) = services.next_message() {
+        self.services.now = now;
+        self.services.mail.messages.extend(first);
+        while let Some(message) = self.next_message() {
+            let (guards, services) = (&mut self.guards, &mut self.services);
             match message {
-                Message::Request(id, event) => step!(self.requests, id, event, services),
+                Message::Request(id, event) => step!(self.requests, id, event, guards, services),
                 Message::Flight(id, event) => step!(self.flights, id, event, services),
-                Message::Call(id, event) => step!(self.calls, id, event, services),
+                Message::Call(id, event) => step!(self.calls, id, event, guards, services),
                 Message::NewFlight(id, key, info) => {
                     _ = self
                         .flights
                         .insert(id, Box::new(Flight::new(id, key, info)))
                 }
-                Message::NewCall(id, order) => {
-                    _ = self.calls.insert(id, Box::new(Call::new(id, *order)))
+                Message::NewCall(order) => {
+                    _ = self.calls.insert(order.id, Box::new(Call::new(*order)))
                 }
             }
         }
-        if services.accounts.are_urgent() {
-            services.settle_accounts(false);
+        if self.services.accounts.are_urgent() {
+            self.settle_accounts(false);
         }
-        if services.report.is_full() {
+        if self.services.report.is_full() {
             self.report();
         }
+    }
+
+    fn next_message(&mut self) -> Option<Message> {
+        let mail = &mut self.services.mail;
+        if mail.messages.is_empty() {
+            for (call, ruling) in self.guards.queues.take_rulings() {
+                mail.tell_call(call, CallEvent::Admission(AdmissionEvent::Ruling(ruling)));
+            }
+        }
+        mail.messages.pop_front()
+    }
+
+    fn tell_call(&mut self, now: Time, id: CallId, event: CallEvent) {
+        self.run(now, Some(Message::Call(id, event)));
+    }
+
+    fn tell_call_of(&mut self, now: Time, id: RequestId, event: CallEvent) {
+        self.run(now, self.call_of(id).map(|call| Message::Call(call, event)));
     }
 
     // A client's request and its response. Each may leave decisions to take.
@@ -140,13 +173,18 @@ impl Worker {
         passing_prompt: Option<PassingPrompt>,
     ) {
         self.services.now = now;
-        let arrived = request::take_in(id, asked, passing_prompt, &mut self.services).map(
-            |(info, charges, is_informed)| {
-                self.requests
-                    .insert(id, Box::new(Request::new(id, info, charges, is_informed)));
-                Message::Request(id, RequestEvent::Arrived)
-            },
-        );
+        let arrived = request::take_in(
+            id,
+            asked,
+            passing_prompt,
+            &mut self.guards,
+            &mut self.services,
+        )
+        .map(|(info, charges, is_informed)| {
+            self.requests
+                .insert(id, Box::new(Request::new(id, info, charges, is_informed)));
+            Message::Request(id, RequestEvent::Arrived)
+        });
         self.run(now, arrived);
     }
 
@@ -158,16 +196,12 @@ impl Worker {
     /// For a request whose tenant has too many bytes of bodies held by the host.
     pub fn refuse_body(&mut self, now: Time, id: RequestId, route: &Route, tenant: &Rc<str>) {
         self.services.now = now;
-        request::refuse_body(id, route, tenant, &mut self.services);
+        request::refuse_body(id, route, tenant, &mut self.guards, &mut self.services);
     }
 
     /// For a request that it has already, whose body has gone on growing while it waits.
     pub fn refuse_growing_body(&mut self, now: Time, id: RequestId) {
-        self.run(
-            now,
-            self.call_of(id)
-                .map(|call| Message::Call(call, CallEvent::NoRoomForBody)),
-        );
+        self.tell_call_of(now, id, CallEvent::NoRoomForBody);
     }
 
     pub fn tenant_of(&self, id: RequestId) -> Option<&Rc<str>> {
@@ -175,7 +209,7 @@ impl Worker {
     }
 
     pub fn next_decision(&mut self) -> Option<(RequestId, Decision)> {
-        self.services.output.decisions.pop_front()
+        self.services.mail.decisions.pop_front()
     }
 
     /// Whether the request has yet to be decided, or its response to end.
@@ -185,9 +219,19 @@ impl Worker {
 
     /// For [`Self::response_began`].
     pub fn watcher(&self, id: RequestId, headers: &Headers, ended: bool) -> Option<Box<Watcher>> {
+        Some(self.requests.get(&id)?.info().watcher(
+            headers,
+            ended,
+            &self.services.capacity.answers,
+        ))
+    }
+
+    fn watcher_of_call(&self, id: CallId, headers: &Headers, ended: bool) -> Option<Box<Watcher>> {
         Some(
-            self.services
-                .watcher(self.requests.get(&id)?.info(), headers, ended),
+            self.calls
+                .get(&id)?
+                .info()
+                .watcher(headers, ended, &self.services.capacity.answers),
         )
     }
 
@@ -223,11 +267,14 @@ impl Worker {
         watcher: Box<Watcher>,
         replaceable: bool,
     ) {
-        let event = CallEvent::ResponseBegan {
-            watcher,
-            replaceable,
-        };
-        self.run(now, self.call_of(id).map(|call| Message::Call(call, event)));
+        self.tell_call_of(
+            now,
+            id,
+            CallEvent::ResponseBegan {
+                watcher,
+                replaceable,
+            },
+        );
     }
 
     /// Returns what the watcher hands on, or `None` if nothing watches this response.
@@ -240,7 +287,7 @@ impl Worker {
     ) -> Option<Result<Vec<u8>, Undecodable>> {
         let call = self.call_of(id)?;
         let handed_on = self.calls.get_mut(&call)?.watcher()?.feed(chunk, ended);
-        self.run(now, Some(Message::Call(call, CallEvent::ResponseWentOn)));
+        self.tell_call(now, call, CallEvent::ResponseWentOn);
         Some(handed_on)
     }
 
@@ -256,7 +303,7 @@ impl Worker {
     pub fn screen(
         &mut self,
         now: Time,
-        account: &Account,
+        account: &ProviderAccount,
         headers: &Headers,
     ) -> Result<(Headers, Vec<String>), Headers> {
         if headers.number(":status") != Some(401) {
@@ -291,7 +338,7 @@ impl Worker {
 
     /// `name` is the value of [`CALL_HEADER`]. `None` if it is no call of this worker's.
     pub fn claim_tap(&mut self, name: u64) -> Option<CallId> {
-        self.services.awaiting_tap.remove(&name)
+        self.services.mail.awaiting_tap.remove(&name)
     }
 
     pub fn tap_began(&mut self, now: Time, id: CallId, headers: Headers, ended: bool) {
@@ -305,155 +352,42 @@ impl Worker {
     }
 
     fn show_tap(&mut self, now: Time, id: CallId, headers: Headers, ended: bool) {
-        let watcher = self
-            .calls
-            .get(&id)
-            .map(|call| self.services.watcher(call.info(), &headers, ended));
-        self.run(
-            now,
-            watcher.map(|watcher| Message::Call(id, CallEvent::TapBegan(headers, watcher))),
-        );
+        if let Some((watcher, call)) = self
+            .watcher_of_call(id, &headers, ended)
+            .zip(self.calls.get(&id))
+        {
+            let added = call.annotate(&headers, &watcher);
+            self.tell_call(
+                now,
+                id,
+                CallEvent::Live(LiveEvent::TapBegan {
+                    headers,
+                    added,
+                    watcher,
+                }),
+            );
+        }
     }
 
     pub fn tap_went_on(&mut self, now: Time, id: CallId, chunk: Bytes, ended: bool) {
-        self.run(
+        self.tell_call(
             now,
-            Some(Message::Call(id, CallEvent::TapWentOn { chunk, ended })),
+            id,
+            CallEvent::Live(LiveEvent::TapWentOn { chunk, ended }),
         );
     }
 
     /// Before the response had ended.
     pub fn tap_closed(&mut self, now: Time, id: CallId) {
-        self.run(now, Some(Message::Call(id, CallEvent::TapClosed)));
+        self.tell_call(now, id, CallEvent::Live(LiveEvent::TapClosed));
     }
 
     /// Calls whose response, if it has not ended, is to be cancelled.
     pub fn take_ended_taps(&mut self) -> Vec<CallId> {
-        std::mem::take(&mut self.services.output.ended_taps)
+        std::mem::take(&mut self.services.mail.ended_taps)
     }
 
-    // The worker's own calls, and its clock.
-
-    /// Whether [`Self::deliver_responses`] and the two takes after it should be called soon.
-    pub fn has_work(&self) -> bool {
-        let Services {
-            link,
-            output,
-            report,
-            ..
-        } = &self.services;
-        link.has_work()
-            || self.services.queues.has_news()
-            || !output.callouts.is_empty()
-            || !output.ended_taps.is_empty()
-            || report.has_warnings()
-    }
-
-    /// Gives the machines what the bridge has said, or that it has failed.
-    pub fn deliver_responses(&mut self, now: Time) {
-        self.services.now = now;
-        while let Some((addressee, completion)) = self.services.link.next_completion() {
-            use Completion::{Response as Got, Shed};
-            let message = match (addressee, completion) {
-                (Addressee::Request(id), Got(got)) => {
-                    Message::Request(id, RequestEvent::Bridge(got))
-                }
-                (Addressee::Request(id), Shed) => Message::Request(id, RequestEvent::Shed),
-                (Addressee::Flight(id), Got(got)) => Message::Flight(id, FlightEvent::Bridge(got)),
-                (Addressee::Flight(id), Shed) => Message::Flight(id, FlightEvent::Shed),
-                (Addressee::Peek(id), Got(got)) => Message::Flight(id, FlightEvent::Peeked(got)),
-                (Addressee::Peek(id), Shed) => {
-                    Message::Flight(id, FlightEvent::Peeked(Response::NONE))
-                }
-                (Addressee::Follow(id), completion) => {
-                    Message::Flight(id, FlightEvent::Followed(completion.response()))
-                }
-                (Addressee::Call(id), Got(got)) => Message::Call(id, CallEvent::Bridge(got)),
-                (Addressee::Call(id), Shed) => Message::Call(id, CallEvent::Shed),
-                (Addressee::Account(owner), completion) => {
-                    let result = completion.response().result;
-                    self.services.objects.hear(&owner, result.as_ref());
-                    self.services.accounts.answered(&owner, result.is_some());
-                    self.run(now, None);
-                    continue;
-                }
-                (Addressee::Queue(name), completion) => {
-                    let response = completion.response();
-                    if response.result == Some(CommandResult::Unsupported(())) {
-                        self.services.report.old_bridge(now);
-                    }
-                    self.services.queues.answered(&name, response, now);
-                    self.run(now, None);
-                    self.services.await_grants();
-                    continue;
-                }
-                (Addressee::Grants, completion) => {
-                    self.services
-                        .queues
-                        .hear_of_grants(completion.response(), now);
-                    self.run(now, None);
-                    self.services.await_grants();
-                    continue;
-                }
-                (Addressee::Items(page), completion) => {
-                    let status = match completion {
-                        Got(Response {
-                            result: Some(CommandResult::Stored(stored)),
-                            ..
-                        }) => Some(stored.status()),
-                        Got(_) => None,
-                        Shed => Some(StoreStatus::NoRoom),
-                    };
-                    self.services.report.store_ended(&page.route, status, now);
-                    continue;
-                }
-                (Addressee::Announcer, completion) => {
-                    let result = completion.response().result;
-                    // Redis is there, so an idle worker can become ready.
-                    if result.is_some() && !self.services.settings.were_ever_known() {
-                        self.services.knows_settings();
-                    }
-                    self.announcer.answered(result, now);
-                    continue;
-                }
-                (Addressee::Settings, completion) => {
-                    // Being shed is no sign of an outage.
-                    let reach = match &completion {
-                        Got(response) => Reach::after(response),
-                        Shed => Reach::Bridge,
-                    };
-                    for id in self.services.settings.learn(completion.response()) {
-                        self.run(now, Some(Message::Request(id, RequestEvent::Learnt(reach))));
-                    }
-                    continue;
-                }
-                (Addressee::Gap(gap), completion) => {
-                    let is_recorded = matches!(completion, Got(got) if got.result.is_some());
-                    (self.services.conversations).marker_answered(gap, is_recorded, now);
-                    continue;
-                }
-            };
-            self.run(now, Some(message));
-        }
-    }
-
-    /// The later this is called, the more commands share a callout.
-    pub fn take_callouts(&mut self) -> Vec<Callout> {
-        self.services.tell_queues();
-        let (services, mut callouts) = (&mut self.services, Vec::new());
-        while let Some(batch) = services
-            .link
-            .next_batch(services.marks.position(), services.now)
-        {
-            callouts.push(services.bridge_callout(
-                CalloutId::Bridge(batch.id),
-                batch.body,
-                batch.timeout,
-            ));
-        }
-        callouts.append(&mut services.output.callouts);
-        callouts
-    }
+    // What the operator sees.
 
     pub fn take_warnings(&mut self) -> Vec<String> {
         self.services.report.take_warnings()
@@ -464,132 +398,15 @@ impl Worker {
         self.services.report.take_counts()
     }
 
-    /// `headers` is empty if the call could not be made, or was cut off.
-    pub fn callout_answered(&mut self, now: Time, id: CalloutId, headers: &Headers, body: Bytes) {
-        let services = &mut self.services;
-        match id {
-            CalloutId::Bridge(id) => services.link.answered(
-                now,
-                id,
-                headers.number(":status"),
-                body,
-                &mut services.marks,
-            ),
-            CalloutId::Live(id) => self.run(now, Some(Message::Call(id, CallEvent::Untapped))),
-            CalloutId::Publish(id) => {
-                let reply = published(body).filter(|_| headers.number(":status") == Some(200));
-                self.run(now, Some(Message::Call(id, CallEvent::Published(reply))));
-            }
-            CalloutId::Refresh(id) => {
-                let (Ok(headers) | Err(headers)) = self.screen_own(now, id, headers.clone());
-                let began = self.calls.get(&id).map(|call| {
-                    let mut watcher = self.services.watcher(call.info(), &headers, false);
-                    _ = watcher.feed(&body, true);
-                    Message::Call(
-                        id,
-                        CallEvent::ResponseBegan {
-                            watcher,
-                            replaceable: false,
-                        },
-                    )
-                });
-                self.run(now, began);
-            }
-        }
-    }
-
-    pub fn tick(&mut self, now: Time) {
-        let services = &mut self.services;
-        services.now = now;
-        services.capacity.tick(now);
-        if let Some(line) = services.link.tick(now) {
-            services.report.warn(line);
-        }
-        for (&id, _) in self
-            .flights
-            .iter()
-            .filter(|(_, flight)| flight.is_overdue(now))
-        {
-            services.tell_flight(id, FlightEvent::WaitTimedOut);
-        }
-        while let Some(call) = services.objects.next_due(now) {
-            services.tell_call(call, CallEvent::AskAgain);
-        }
-        services.hot.drop_cooled(now);
-        let is_down = services.link.is_down();
-        services.queues.tick(now, is_down);
-        services.await_grants();
-        if std::mem::replace(&mut self.was_down, is_down) && !is_down {
-            services.settle_accounts(true);
-        }
-        if !is_down {
-            if let Some(announce) = self.announcer.take_due(&services.policy, now) {
-                let everyone = services.accounts.everyone();
-                services
-                    .link
-                    .ask(Command::Announce(announce), &everyone, Addressee::Announcer);
-            }
-            services.refresh_hot_keys();
-            self.close_gaps();
-        }
-        self.run(now, None);
-        if now >= self.next_round {
-            self.next_round = now + ROUND;
-            self.services.capacity.begin_round();
-            self.renew();
-            self.report();
-            self.settle_round();
-        }
-    }
-
-    fn close_gaps(&mut self) {
-        let Services {
-            conversations,
-            link,
-            policy,
-            ..
-        } = &mut self.services;
-        while let Some((gap, marker)) = conversations.next_marker(policy) {
-            link.ask(Command::Recall(marker), &Rc::default(), Addressee::Gap(gap));
-        }
-    }
-
-    fn renew(&mut self) {
-        let leases = self
-            .flights
-            .values()
-            .filter_map(|flight| flight.lease_renewal());
-        let slots = self.calls.values().filter_map(|call| call.slot_renewal());
-        for renewal in leases.chain(slots) {
-            self.services.link.tell(Command::Renew(renewal));
-        }
-    }
-
-    fn settle_round(&mut self) {
-        let services = &mut self.services;
-        self.calls
-            .values_mut()
-            .for_each(|call| call.keep_up(services));
-        let (at, everyone) = (services.moment(services.now), services.accounts.everyone());
-        for ((route, reason, cause), count) in services.report.take_reasons() {
-            services
-                .accounts
-                .tally(&everyone)
-                .note(at, route, reason, cause, count);
-        }
-        services.settle_accounts(true);
-    }
-
-    fn report(&mut self) {
-        let Services {
-            report,
-            hot,
-            link,
-            now,
-            ..
-        } = &mut self.services;
-        if let Some(report) = report.take_report(hot.hottest(*now)) {
-            link.tell(Command::Report(report));
+    pub fn gauges(&self) -> Gauges {
+        let unbooked = Some(self.unbooked).filter(|_| !self.services.accounts.are_settled());
+        let Counts {
+            requests, spend, ..
+        } = unbooked.unwrap_or_default();
+        Gauges {
+            in_outage: self.services.link.is_down(),
+            unbooked_requests: requests.saturating_add(self.calls.len() as u64),
+            unbooked_spend: spend,
         }
     }
 
@@ -601,21 +418,15 @@ impl Worker {
 
     /// How many workers of this gateway serve requests. In an outage they split each bucket.
     pub fn set_siblings(&mut self, workers: u32) {
-        self.services.limits.set_siblings(workers);
-        self.services.queues.set_siblings(workers);
+        self.guards.limits.set_siblings(workers);
+        self.guards.queues.set_siblings(workers);
     }
 
     /// Whether it can serve every route. A later outage is for each route's `outage` to deal with.
     pub fn is_ready(&mut self, now: Time) -> bool {
         self.services.now = now;
-        if !self.services.settings.were_ever_known() {
-            self.services.knows_settings();
-        }
-        self.services.settings.were_ever_known()
-    }
-
-    pub fn in_outage(&self) -> bool {
-        self.services.link.is_down()
+        self.guards.refresh_settings(&mut self.services);
+        self.guards.settings.were_ever_known()
     }
 
     pub fn keeps_conversations(&self) -> bool {
@@ -624,20 +435,15 @@ impl Worker {
 
     /// Whether a conversation's question has gone unrecorded. The host tells the other workers.
     pub fn has_gaps(&self) -> bool {
-        self.services.conversations.have_gaps(self.services.now)
+        self.services
+            .cache
+            .conversations
+            .have_gaps(self.services.now)
     }
 
     /// When a worker of this gateway last had gaps.
     pub fn hear_of_gaps(&mut self, at: Time) {
-        self.services.conversations.note_gaps(at);
-    }
-
-    /// Starts nothing new, and sends what it has. For a worker whose policy has been replaced.
-    pub fn retire(&mut self) {
-        self.services.hot.clear();
-        self.announcer.retire();
-        self.report();
-        self.settle_round();
+        self.services.cache.conversations.note_gaps(at);
     }
 
     /// Nothing would be lost if the worker were dropped.
@@ -646,14 +452,7 @@ impl Worker {
             || self.services.link.is_waiting()
             || self.has_gaps()
             || !self.services.accounts.are_settled()
-            || !self.services.queues.are_over();
+            || !self.guards.queues.are_over();
         !is_busy && self.requests.is_empty() && self.flights.is_empty() && self.calls.is_empty()
-    }
-}
-
-fn published(body: Bytes) -> Option<Published> {
-    match Replies::decode(body).ok()?.replies.pop()?.result? {
-        CommandResult::Published(published) => Some(published),
-        _ => None,
     }
 }

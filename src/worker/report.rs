@@ -9,7 +9,7 @@ use super::effect::RequestId;
 use crate::advice::Advisor;
 use crate::answer::Obstacle;
 use crate::collections::{Map, Seed};
-use crate::metrics::{Counted, Counter, Counters};
+use crate::metrics::{Counter, Counters, Metric};
 use crate::outcome::{Event, Outcome, Overload, Unstored};
 use crate::policy::{Policy, Route};
 use crate::time::Time;
@@ -94,7 +94,7 @@ impl Reporter {
     }
 
     pub fn outcome(&mut self, request: RequestId, route: &Route, outcome: Outcome, now: Time) {
-        self.counters.add(route, Counted::Outcome(outcome), 1);
+        self.counters.add(route, Metric::Outcome(outcome), 1);
         if let Some(fields) = self.log_fields(request) {
             fields.outcome = Some(outcome);
         }
@@ -135,16 +135,16 @@ impl Reporter {
     }
 
     pub fn event(&mut self, route: &Route, event: Event) {
-        self.counters.add(route, Counted::Event(event), 1);
+        self.counters.add(route, Metric::Event(event), 1);
     }
 
-    /// `place` is the limit's among the route's.
-    pub fn over_limit(&mut self, route: &Route, place: usize) {
-        self.counters.add(route, Counted::Refusal(place), 1);
+    /// `index` is the limit's among the route's.
+    pub fn over_limit(&mut self, route: &Route, index: usize) {
+        self.counters.add(route, Metric::Refusal(index), 1);
     }
 
-    pub fn queue(&mut self, route: &Route, counted: Counted, amount: i64) {
-        self.counters.step(route, counted, amount);
+    pub fn queue(&mut self, route: &Route, metric: Metric, amount: i64) {
+        self.counters.step(route, metric, amount);
     }
 
     pub fn overloaded(&mut self, tenant: &str, overload: Overload, now: Time) {
@@ -160,14 +160,6 @@ impl Reporter {
         self.warn(format!(
             "tenant {tenant:?} is refused as overloaded: it has too many {what}"
         ));
-    }
-
-    pub fn old_bridge(&mut self, now: Time) {
-        self.warn_seldom(
-            "the bridge is too old for budgets, queues or `per_item`, which work as in an outage: upgrade the bridge"
-                .to_owned(),
-            now,
-        );
     }
 
     pub fn no_tap(&mut self, now: Time) {
@@ -217,7 +209,7 @@ impl Reporter {
             .reasons
             .entry((route.index, obstacle.why.into(), "answer"))
             .or_default() += 1;
-        self.counters.add(route, Counted::Unstored(obstacle.why), 1);
+        self.counters.add(route, Metric::Unstored(obstacle.why), 1);
         self.warnings
             .extend(self.advisor.unstored(route, &obstacle, now));
     }
@@ -234,9 +226,9 @@ impl Reporter {
             return;
         }
         self.counters
-            .add(route, Counted::Event(Event::TokensCharged), tokens.charged);
+            .add(route, Metric::Event(Event::TokensCharged), tokens.charged);
         self.counters
-            .add(route, Counted::Event(Event::TokensSaved), tokens.saved);
+            .add(route, Metric::Event(Event::TokensSaved), tokens.saved);
         if let Some(fields) = request.and_then(|request| self.log_fields(request)) {
             fields.tokens.add(tokens);
         }

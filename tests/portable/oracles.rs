@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use ragweir::internal::{
-    self, Backend, BodyScanner, Budget, Bypass, Cost, Counted, Expected, Facts, Failure, Finish,
-    Forecast, Gateway, Headers, Makes, Paths, Pointer, Purpose, Room, Route, Sample, Scanner,
-    Testable, Tree, Unstored, Watcher, canonical, explain, route,
+    self, Backend, BodyScanner, Bypass, Cost, Counted, Expected, Facts, Failure, Finish, Forecast,
+    Gateway, Headers, Makes, Paths, Pointer, Pool, Purpose, Room, Route, Sample, Scanner, Testable,
+    Tree, Unstored, Watcher, canonical, explain, route,
 };
 use ragweir::policy::Policy;
 use serde_json::Value;
@@ -84,7 +84,7 @@ pub fn watch_on<'a>(
 ) -> Seen {
     let room = Room {
         max_answer: 16_384,
-        loan: Budget::new(1 << 20).open(&"acme".into()),
+        loan: Pool::new(1 << 20).open(&"acme".into()),
     };
     let headers = Headers::from_iter(headers.iter().copied().chain([(":status", "200")]));
     let expected = Expected {

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use ragweir::internal::{Budget, FairQueue};
+use ragweir::internal::{FairQueue, Pool};
 
 fn tenants(count: usize) -> Vec<Rc<str>> {
     (0..count).map(|number| number.to_string().into()).collect()
@@ -12,7 +12,7 @@ fn tenants(count: usize) -> Vec<Rc<str>> {
 fn greedy_tenants_come_to_equal_shares_of_a_budget_and_leave_room() {
     for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (budget, greedy) = (Budget::new(1000), tenants(random.usize(1..6)));
+        let (budget, greedy) = (Pool::new(1000), tenants(random.usize(1..6)));
         let mut loans = Vec::new();
         for tenant in &greedy {
             loans.extend(std::iter::from_fn(|| budget.lend(tenant, 1)));

@@ -16,6 +16,8 @@ use std::fs::Permissions;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -66,6 +68,7 @@ struct Gateway {
     config: WatchedConfig,
     envoy: EnvoyAdmin,
     bridge: JoinHandle<()>,
+    is_stopping: Arc<AtomicBool>,
     _ports: [ClaimedPort; 3],
 }
 
@@ -119,7 +122,7 @@ impl Gateway {
         };
         if let Stop::AfterRequests = stop {
             tokio::select! {
-                () = drain::drain(&self.envoy) => {}
+                drained = drain::drain(&self.envoy, &self.is_stopping) => drained?,
                 _ = stops.next() => {}
             }
         }
@@ -155,6 +158,7 @@ async fn start(
     let mut secret = [0; 32];
     getrandom::fill(&mut secret)?;
     args.bridge.secret = Some(hex::encode(secret));
+    let is_stopping = args.bridge.gateway_is_stopping.clone();
     let bridge = Server::bind(args.bridge, ANY_LOOPBACK_PORT, admin.address).await?;
     let admin_address = bridge.admin_address();
 
@@ -199,6 +203,7 @@ async fn start(
         config,
         envoy,
         bridge,
+        is_stopping,
         _ports: [listen, admin, envoy_admin],
     })
 }

@@ -33,7 +33,7 @@ pub struct StreamNames {
 }
 
 pub enum StreamTurn {
-    Batch(Vec<Message>),
+    PurgeBatch(Vec<Message>),
     Empty,
     /// An earlier batch is neither acknowledged nor old enough to take over.
     Taken,
@@ -83,7 +83,7 @@ impl<'a> ConsumerGroup<'a> {
         Ok(match batch {
             None => StreamTurn::Taken,
             Some(batch) if batch.is_empty() => StreamTurn::Empty,
-            Some(batch) => StreamTurn::Batch(
+            Some(batch) => StreamTurn::PurgeBatch(
                 batch
                     .into_iter()
                     .map(|(id, format, purge)| Message { id, format, purge })

@@ -86,7 +86,7 @@ impl ChangeSource for RedisStream {
                 lasts: self.reclaim_after,
             };
             match group.claim(self.reclaim_after).await? {
-                StreamTurn::Batch(messages) => {
+                StreamTurn::PurgeBatch(messages) => {
                     progress.advanced(deliver(&messages, tenure, &mut group, courier).await?)
                 }
                 StreamTurn::Empty => {

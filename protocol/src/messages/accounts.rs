@@ -1,12 +1,12 @@
-//! Budgets, usage and tenants' settings. A bridge that keeps no accounts performs none of these.
+//! Budgets, usage and tenants' settings.
 
 use std::ops::AddAssign;
 
 use bytes::Bytes;
 use prost::{Enumeration, Message};
 
-use super::{ObjectChange, Position};
-use crate::Amount;
+use super::ObjectChange;
+use crate::{Amount, Hasher};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub enum Period {
@@ -17,7 +17,7 @@ pub enum Period {
 
 /// Sets an amount aside in each of one owner's budgets, or in none.
 #[derive(Clone, PartialEq, Message)]
-pub struct Reserve {
+pub struct PlaceHold {
     /// A tenant, or `*` for the budgets that all tenants share.
     #[prost(string, tag = "1")]
     pub owner: String,
@@ -36,15 +36,17 @@ pub struct BudgetCharge {
     pub budget: Bytes,
     #[prost(enumeration = "Period", tag = "2")]
     pub period: i32,
-    /// The budget, less what the worker has used of it and not yet settled.
     #[prost(message, required, tag = "3")]
     pub size: Amount,
     #[prost(message, required, tag = "4")]
     pub cost: Amount,
+    /// The call names no maximum, so whatever is left of the budget will do for it.
+    #[prost(bool, tag = "5")]
+    pub is_guess: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Reserved {
+pub struct BalanceList {
     /// One for each charge, as it was before.
     #[prost(message, repeated, tag = "1")]
     pub balances: Vec<Balance>,
@@ -62,6 +64,12 @@ pub struct Balance {
     /// This budget refused.
     #[prost(bool, tag = "4")]
     pub short: bool,
+    /// The length of the period.
+    #[prost(uint64, tag = "5")]
+    pub period_ms: u64,
+    /// When Redis began to count this period. It is later for the next, and after Redis has lost its data.
+    #[prost(uint64, tag = "6")]
+    pub opened_ms: u64,
 }
 
 /// What a worker has counted for one owner. It is sent until it is acknowledged, and counts once.
@@ -92,6 +100,40 @@ pub struct Settlement {
     pub plan: String,
     #[prost(message, repeated, tag = "11")]
     pub objects: Vec<ObjectChange>,
+    /// For each of `renewed`: what to set aside if Redis lacks that hold.
+    #[prost(message, repeated, tag = "12")]
+    pub renewed_costs: Vec<HoldCosts>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct HoldCosts {
+    #[prost(message, repeated, tag = "1")]
+    pub costs: Vec<BudgetUse>,
+}
+
+/// A budget that no gateway may spend from in an outage, until its period ends.
+#[derive(Clone, PartialEq, Message)]
+pub struct NearlySpent {
+    /// From [`Self::digest_of`].
+    #[prost(bytes = "bytes", tag = "1")]
+    pub digest: Bytes,
+    #[prost(uint64, tag = "2")]
+    pub resets_in_ms: u64,
+}
+
+impl NearlySpent {
+    /// A budget that has been raised is no longer nearly spent, so its size is part of this.
+    pub fn digest_of(owner: &str, budget: &[u8], period: Period, size: Amount) -> Bytes {
+        let hasher = Hasher::new("nearly spent")
+            .field(owner)
+            .field(budget)
+            .field([period as u8]);
+        Bytes::copy_from_slice(
+            &hasher
+                .field(size.in_trillionths().to_le_bytes())
+                .finish_short(),
+        )
+    }
 }
 
 /// Times in a settlement are in ms since 1970.
@@ -105,6 +147,9 @@ pub struct BudgetUse {
     pub at_ms: u64,
     #[prost(message, required, tag = "4")]
     pub amount: Amount,
+    /// The budget's, if the fleet is to hear when less than a tenth of it is left.
+    #[prost(message, optional, tag = "5")]
+    pub size: Option<Amount>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -220,16 +265,32 @@ pub struct Announce {
     pub terms: String,
 }
 
-/// The changes to tenants' settings since a position in their history.
+/// How far a worker knows the tenants' settings, and the budgets that are nearly spent.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct SettingsCursor {
+    #[prost(fixed64, tag = "1")]
+    pub epoch: u64,
+    #[prost(uint64, tag = "2")]
+    pub sequence: u64,
+    #[prost(uint64, tag = "3")]
+    pub nearly_spent: u64,
+}
+
+/// What has changed since a [`SettingsCursor`].
 #[derive(Clone, PartialEq, Message)]
 pub struct SettingsNews {
     #[prost(message, required, tag = "1")]
-    pub position: Position,
+    pub cursor: SettingsCursor,
     /// These are all the settings that there are.
     #[prost(bool, tag = "2")]
     pub is_whole: bool,
     #[prost(message, repeated, tag = "3")]
     pub changes: Vec<SettingsChange>,
+    #[prost(message, repeated, tag = "4")]
+    pub nearly_spent: Vec<NearlySpent>,
+    /// The bridge's only gateway is about to be stopped, and must now settle the calls that are still open.
+    #[prost(bool, tag = "5")]
+    pub is_stopping: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

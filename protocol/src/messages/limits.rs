@@ -80,7 +80,7 @@ pub struct Level {
 
 /// Corrects earlier charges and frees concurrency slots.
 #[derive(Clone, PartialEq, Message)]
-pub struct Settle {
+pub struct Corrections {
     #[prost(string, tag = "1")]
     pub tenant: String,
     #[prost(message, repeated, tag = "2")]

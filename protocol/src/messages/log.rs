@@ -32,7 +32,7 @@ pub struct Marks {
     pub floor: u64,
     #[prost(message, repeated, tag = "3")]
     pub tenants: Vec<TenantMark>,
-    /// The log's clock, in ms since 1970, has reached this. An older bridge leaves it out.
+    /// The log's clock, in ms since 1970, has reached this.
     #[prost(uint64, tag = "4")]
     pub clock_ms: u64,
 }

@@ -70,7 +70,7 @@ pub enum Command {
     #[prost(message, tag = "3")]
     Take(Take),
     #[prost(message, tag = "4")]
-    Settle(Settle),
+    Correct(Corrections),
     #[prost(message, tag = "5")]
     Lookup(Lookup),
     #[prost(message, boxed, tag = "6")]
@@ -86,12 +86,11 @@ pub enum Command {
     #[prost(message, boxed, tag = "11")]
     Compare(Box<Compare>),
     #[prost(message, tag = "12")]
-    Reserve(Reserve),
+    PlaceHold(PlaceHold),
     #[prost(message, boxed, tag = "13")]
     Settlement(Box<Settlement>),
-    /// Asks for the changes to tenants' settings since this position.
     #[prost(message, tag = "14")]
-    Settings(Position),
+    Settings(SettingsCursor),
     #[prost(message, tag = "15")]
     Announce(Announce),
     #[prost(message, boxed, tag = "16")]
@@ -132,12 +131,12 @@ pub struct Replies {
     /// In the order asked. An operation that Redis could not serve is left out.
     #[prost(message, repeated, tag = "2")]
     pub replies: Vec<OperationReply>,
-    /// Redis answered a ping. A bridge that knows no pings sends `marks` instead.
+    /// Redis answered a ping.
     #[prost(bool, tag = "3")]
     pub pong: bool,
-    /// This bridge says `Unsupported` where an older one would leave an operation out.
+    /// Always true. Without it, a released filter would drop the usage that it has counted.
     #[prost(bool, tag = "4")]
-    pub names_unsupported: bool,
+    pub keeps_books: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -169,7 +168,7 @@ pub enum CommandResult {
     #[prost(message, tag = "8")]
     Unsupported(()),
     #[prost(message, tag = "9")]
-    Reserved(Reserved),
+    Balances(BalanceList),
     #[prost(message, tag = "10")]
     Settings(SettingsNews),
     /// Whether the announced terms are known.

@@ -103,7 +103,7 @@ impl<S: Store> Bridge<S> {
             marks: read.and_then(|read| state.log.marks(batch.since, &read, arrived)),
             replies,
             pong: false,
-            names_unsupported: true,
+            keeps_books: true,
         }
     }
 
@@ -148,7 +148,7 @@ impl<S: Store> Bridge<S> {
                 return Ok(CommandResult::Recalled(Bytes::copy_from_slice(&digest)));
             }
             Command::Sync(()) => drop(state.read_log(arrived).await?),
-            Command::Settle(settle) => Box::pin(limits::settle(store, settle)).await?,
+            Command::Correct(settle) => Box::pin(limits::settle(store, settle)).await?,
             Command::Release(release) => {
                 let (key, how) = (digest(&release.key)?, FillEnd::Release(release.ending()));
                 Box::pin(store.finish(key, release.token, how)).await?;

@@ -1,7 +1,7 @@
 //! A request's buckets have up to two owners, its tenant and all tenants, and a Redis Cluster keeps
 //! those apart. This makes the two steps act as one.
 
-use ragweir_protocol::{Bucket, Charge, Correction, Level, Renew, Settle, Take, Taken};
+use ragweir_protocol::{Bucket, Charge, Correction, Corrections, Level, Renew, Take, Taken};
 
 use crate::store::{Owner, Store, Unavailable};
 
@@ -76,7 +76,7 @@ async fn give_back(
     _ = store.settle(owner, &Vec::from_iter(&refunds)).await;
 }
 
-pub async fn settle(store: &impl Store, settle: &Settle) -> Result<(), Unavailable> {
+pub async fn settle(store: &impl Store, settle: &Corrections) -> Result<(), Unavailable> {
     let owners = by_owner(&settle.tenant, settle.holder, &settle.corrections, |c| {
         &c.bucket
     });

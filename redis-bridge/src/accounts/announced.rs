@@ -1,12 +1,12 @@
 //! The terms that gateways have announced, which are all that a bridge knows of their policies.
 
 use ragweir::internal::Terms;
-use ragweir_bridge_core::{Database, RedisStore, Unavailable};
+use ragweir_bridge_core::{RedisStore, Unavailable};
 use ragweir_protocol::Announce;
 
 use super::calendar::Calendar;
 use super::keys;
-use super::scripts::TERMS;
+use super::scripts::{RunsScripts, TERMS};
 
 /// Their JSON, the newest policy's first. [`Terms`] cannot be kept across an `await`.
 pub struct Announced(Vec<String>);
@@ -17,8 +17,8 @@ pub async fn announce(
     announce: &Announce,
     now_ms: u64,
 ) -> Result<bool, Unavailable> {
-    let known = store.run_script(Database::Control, &TERMS, |command| {
-        command.arg(3).arg(&keys::TERMS).arg("announce").arg(now_ms);
+    let known = store.run(&TERMS, &keys::TERMS, |command| {
+        command.arg("announce").arg(now_ms);
         command.arg(&announce.digest[..]).arg(&announce.terms);
     });
     known.await
@@ -26,9 +26,7 @@ pub async fn announce(
 
 impl Announced {
     pub async fn read(store: &RedisStore) -> Result<Self, Unavailable> {
-        let listed = store.run_script(Database::Control, &TERMS, |command| {
-            _ = command.arg(3).arg(&keys::TERMS).arg("list")
-        });
+        let listed = store.run(&TERMS, &keys::TERMS, |command| _ = command.arg("list"));
         listed.await.map(Self)
     }
 

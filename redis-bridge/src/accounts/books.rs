@@ -3,24 +3,33 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
-use ragweir_bridge_core::{Database, RedisStore, Unavailable};
+use ragweir_bridge_core::{RedisStore, Unavailable};
 use ragweir_protocol::{
-    Amount, Balance, Counts, EVERY_TENANT, HOLD, Note, Period, Reserve, Settlement, millis,
+    Amount, Balance, BudgetUse, Counts, EVERY_TENANT, HOLD, NearlySpent, Note, Period, PlaceHold,
+    Settlement, millis,
 };
 use redis::{Cmd, FromRedisValue};
 
 use super::calendar::{Calendar, Month};
 use super::keys::{self, OwnerKeys};
-use super::scripts::{ACCOUNT, INDEX, ROWS};
+use super::nearly_spent;
+use super::scripts::{ACCOUNT, INDEX, ROWS, RunsScripts};
 
-#[derive(Clone, Copy)]
-pub struct Books<'a> {
-    pub store: &'a RedisStore,
+pub struct Books<'a, R = RedisStore> {
+    pub store: &'a R,
     /// Beside the current one. With none, no usage is recorded, and only budgets are kept.
     pub usage_months: u8,
 }
 
-/// [`Counts`], as the scripts spell them.
+impl<R> Clone for Books<'_, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Books<'_, R> {}
+
+/// [`Counts`], as the scripts take them.
 type Numbers = [u64; 9];
 
 /// One row of one tenant's month.
@@ -46,7 +55,7 @@ pub struct Overview {
     pub reasons: Vec<Note>,
 }
 
-impl Books<'_> {
+impl<R: RunsScripts> Books<'_, R> {
     pub fn records_usage(&self) -> bool {
         self.usage_months > 0
     }
@@ -58,21 +67,9 @@ impl Books<'_> {
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, Unavailable> {
         let names = OwnerKeys::of(owner);
-        let (account, usage) = (
-            names.account(),
-            Vec::from_iter(months.iter().map(|&month| names.usage(month))),
-        );
-        let with_keys = |command: &mut Cmd| {
-            arguments(
-                command
-                    .arg(account.len() + usage.len())
-                    .arg(&account)
-                    .arg(&usage),
-            )
-        };
-        self.store
-            .run_script(Database::Control, &ACCOUNT, with_keys)
-            .await
+        let usage = months.iter().map(|&month| names.usage(month));
+        let keys = Vec::from_iter(names.account().into_iter().chain(usage));
+        self.store.run(&ACCOUNT, &keys, arguments).await
     }
 
     async fn index<T: FromRedisValue>(
@@ -80,53 +77,39 @@ impl Books<'_> {
         month: Month,
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, Unavailable> {
-        let with_keys = |command: &mut Cmd| {
-            arguments(
-                command
-                    .arg(3)
-                    .arg(keys::MONTHS)
-                    .arg(keys::tenants(month))
-                    .arg(keys::MONTHS_KEPT),
-            )
-        };
-        self.store
-            .run_script(Database::Control, &INDEX, with_keys)
-            .await
+        let keys = [keys::MONTHS, &keys::tenants(month), keys::MONTHS_KEPT];
+        self.store.run(&INDEX, &keys, arguments).await
     }
 
     /// A hold of 0 only looks.
-    pub async fn reserve(
+    pub async fn place_hold(
         &self,
-        reserve: &Reserve,
+        hold: &PlaceHold,
         now_ms: u64,
     ) -> Result<Vec<Balance>, Unavailable> {
-        let calendar = Calendar::of(&reserve.time_zone);
-        let balances = self.account(&reserve.owner, &[], |command| {
+        let calendar = Calendar::of(&hold.time_zone);
+        let balances = self.account(&hold.owner, &[], |command| {
             command
-                .arg(if reserve.hold == 0 { "look" } else { "reserve" })
+                .arg(if hold.hold == 0 { "look" } else { "hold" })
                 .arg(now_ms);
             command
-                .arg(reserve.hold)
+                .arg(hold.hold)
                 .arg(now_ms + millis(HOLD))
-                .arg(reserve.charges.len());
-            for charge in &reserve.charges {
+                .arg(hold.charges.len());
+            for charge in &hold.charges {
                 period(command, &calendar, charge.period(), now_ms).arg(&charge.budget[..]);
-                amount(amount(command, charge.size), charge.cost);
+                amount(amount(command, charge.size), charge.cost).arg(charge.is_guess);
             }
         });
-        let balances: Vec<(u64, u64, u64, u64, u64, bool)> = balances.await?;
-        let balance =
-            |(whole, trillionths, held, held_trillionths, ends, short): (_, _, _, _, u64, _)| {
-                Balance {
-                    spent: Amount { whole, trillionths },
-                    held: Amount {
-                        whole: held,
-                        trillionths: held_trillionths,
-                    },
-                    resets_in_ms: ends.saturating_sub(now_ms),
-                    short,
-                }
-            };
+        let balances: Vec<([u64; 4], u64, u64, u64, bool)> = balances.await?;
+        let balance = |(amounts, begins, ends, opened_ms, short): ([_; 4], _, u64, _, _)| Balance {
+            spent: amount_in(&amounts, 0),
+            held: amount_in(&amounts, 2),
+            resets_in_ms: ends.saturating_sub(now_ms),
+            period_ms: ends.saturating_sub(begins),
+            opened_ms,
+            short,
+        };
         Ok(balances.into_iter().map(balance).collect())
     }
 
@@ -174,17 +157,21 @@ impl Books<'_> {
                 .arg(this_month.0)
                 .arg(&settlement.plan)
                 .arg(now_ms + millis(HOLD));
-            command
-                .arg(released.len())
-                .arg(released)
-                .arg(renewed.len())
-                .arg(renewed)
-                .arg(uses.len());
-            for used in uses {
-                // Only the clock may turn a period, and no worker's idea of it.
-                let at_ms = used.at_ms.min(now_ms);
-                period(command.arg(at_ms), &calendar, used.period(), at_ms).arg(&used.budget[..]);
-                amount(command, used.amount);
+            let amounts = |command: &mut Cmd, uses: &[BudgetUse]| {
+                command.arg(uses.len());
+                for used in uses {
+                    // Only the clock may turn a period, and no worker's idea of it.
+                    let at_ms = used.at_ms.min(now_ms);
+                    period(command.arg(at_ms), &calendar, used.period(), at_ms)
+                        .arg(&used.budget[..]);
+                    amount(command, used.amount);
+                }
+            };
+            amounts(command, uses);
+            command.arg(released.len()).arg(released).arg(renewed.len());
+            for (index, hold) in renewed.iter().enumerate() {
+                let costs = settlement.renewed_costs.get(index);
+                amounts(command.arg(hold), costs.map_or(&[], |hold| &hold.costs));
             }
             command.arg(rows.len());
             for row in rows {
@@ -216,16 +203,27 @@ impl Books<'_> {
         });
         // Neither waits for the other. If either fails, both are sent again.
         let (settled, listed) = tokio::join!(settled, try_join_all(months.iter().map(list)));
-        listed.and(settled)
+        let (is_new, spent): (bool, Vec<([u64; 2], u64)>) = listed.and(settled)?;
+        let nearly_spent = uses
+            .iter()
+            .zip(spent)
+            .filter_map(|(used, (spent, ends_ms))| {
+                let size = used
+                    .size
+                    .filter(|&size| amount_in(&spent, 0) > size - size.tenth())?;
+                Some((
+                    NearlySpent::digest_of(owner, &used.budget, used.period(), size),
+                    ends_ms,
+                ))
+            });
+        nearly_spent::add(self.store, &Vec::from_iter(nearly_spent), now_ms).await?;
+        Ok(is_new)
     }
 
     /// In the order of their days, routes and models.
     pub async fn rows(&self, owner: &str, month: Month) -> Result<Vec<Row>, Unavailable> {
-        let key = OwnerKeys::of(owner).usage(month);
-        let rows = self.store.run_script(Database::Control, &ROWS, |command| {
-            _ = command.arg(1).arg(&key)
-        });
-        let mut rows: Vec<(String, Numbers)> = rows.await?;
+        let keys = [OwnerKeys::of(owner).usage(month)];
+        let mut rows: Vec<(String, Numbers)> = self.store.run(&ROWS, &keys, |_| {}).await?;
         rows.sort_unstable();
         let row = |(field, numbers): (String, _)| {
             let mut parts = field.splitn(3, ' ');
@@ -347,26 +345,21 @@ fn amount(command: &mut Cmd, amount: Amount) -> &mut Cmd {
     command.arg(amount.whole).arg(amount.trillionths)
 }
 
+fn amount_in(numbers: &[u64], at: usize) -> Amount {
+    Amount {
+        whole: numbers[at],
+        trillionths: numbers[at + 1],
+    }
+}
+
 fn counts(numbers: Numbers) -> Counts {
-    let [
-        requests,
-        hits,
-        refused,
-        input_tokens,
-        output_tokens,
-        amounts @ ..,
-    ] = numbers;
-    let [spend, saved] = [0, 2].map(|at| Amount {
-        whole: amounts[at],
-        trillionths: amounts[at + 1],
-    });
     Counts {
-        requests,
-        hits,
-        refused,
-        input_tokens,
-        output_tokens,
-        spend,
-        saved,
+        requests: numbers[0],
+        hits: numbers[1],
+        refused: numbers[2],
+        input_tokens: numbers[3],
+        output_tokens: numbers[4],
+        spend: amount_in(&numbers, 5),
+        saved: amount_in(&numbers, 7),
     }
 }

@@ -8,6 +8,7 @@ use super::calendar::Month;
 
 pub const MONTHS: &str = "ragweir:usage:{all}:months";
 pub const MONTHS_KEPT: &str = "ragweir:usage:{all}:kept";
+pub const NEARLY_SPENT: &str = "ragweir:account:{all}:nearly-spent";
 /// An id must have one owner in the whole fleet, so these share a slot, which is not that of the others.
 pub const OBJECTS: [&str; 4] = [
     "ragweir:{objects}:records",

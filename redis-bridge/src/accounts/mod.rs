@@ -6,6 +6,7 @@ mod books;
 mod calendar;
 mod durability;
 mod keys;
+mod nearly_spent;
 mod objects;
 mod options;
 mod scripts;
@@ -24,20 +25,22 @@ pub use self::announced::Announced;
 pub use self::api::{ApiError, in_time, parameters};
 pub use self::books::Books;
 pub use self::calendar::Month;
+pub use self::nearly_spent::NearlySpentCopy;
 pub use self::objects::{ObjectBounds, ObjectRecords};
 pub use self::options::AccountsOptions;
-pub use self::service::Accounts;
+pub use self::scripts::RunsScripts;
+pub use self::service::Bookkeeper;
 
-impl OptionalPart for Accounts {
+impl OptionalPart for Bookkeeper {
     fn perform<'a>(
         &'a self,
         command: &'a Command,
         _: Instant,
     ) -> Option<BoxFuture<'a, Result<CommandResult, Unavailable>>> {
-        use Command::{Announce, CheckObjects, Reserve, Settings, Settlement};
+        use Command::{Announce, CheckObjects, PlaceHold, Settings, Settlement};
         matches!(
             command,
-            Reserve(_) | Settlement(_) | Settings(_) | Announce(_) | CheckObjects(_)
+            PlaceHold(_) | Settlement(_) | Settings(_) | Announce(_) | CheckObjects(_)
         )
         .then(|| Box::pin(self.serve(command)) as _)
     }
@@ -47,6 +50,6 @@ impl OptionalPart for Accounts {
     }
 
     fn background(&self) -> BoxFuture<'_, ()> {
-        Box::pin(self.keep_up())
+        Box::pin(self.run_background())
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use ragweir_bridge_core::{Database, RedisStore, Unavailable, keys::owner};
+use ragweir_bridge_core::{RedisStore, Unavailable, keys::owner};
 use ragweir_protocol::{CheckObjects, ObjectChange, Ownership, millis};
 use redis::Cmd;
 
 use super::keys;
-use super::scripts::OBJECTS;
+use super::scripts::{OBJECTS, RunsScripts};
 
 /// So many changes take one run of the script. Other tenants' commands get in between.
 const PAGE: usize = 256;
@@ -100,18 +100,15 @@ impl ObjectRecords<'_> {
             most_expiring,
             most_lasting,
         } = self.bounds;
-        let verdict = self
-            .store
-            .run_script(Database::Control, &OBJECTS, |command| {
-                command.arg(keys::OBJECTS.len()).arg(&keys::OBJECTS);
-                command.arg(action).arg(now_ms).arg(owner(Some(tenant)));
-                rest(
-                    command
-                        .arg(millis(lifetime))
-                        .arg(most_expiring)
-                        .arg(most_lasting),
-                );
-            });
+        let verdict = self.store.run(&OBJECTS, &keys::OBJECTS, |command| {
+            command.arg(action).arg(now_ms).arg(owner(Some(tenant)));
+            rest(
+                command
+                    .arg(millis(lifetime))
+                    .arg(most_expiring)
+                    .arg(most_lasting),
+            );
+        });
         let (foreign, unknown, is_full): (Vec<u8>, Vec<u8>, bool) = verdict.await?;
         Ok(Ownership {
             foreign: foreign.into(),

@@ -1,6 +1,32 @@
+//! The Lua scripts that keep the books.
+
 use std::sync::LazyLock;
 
-use ragweir_bridge_core::Script;
+use ragweir_bridge_core::{Database, RedisStore, Script, Unavailable};
+use redis::{Cmd, FromRedisValue, ToRedisArgs};
+
+/// The Redis that holds the books. The simulation has its own way to one.
+pub trait RunsScripts {
+    #[expect(async_fn_in_trait, reason = "each caller knows its own Redis")]
+    async fn run<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        keys: &[impl ToRedisArgs],
+        arguments: impl Fn(&mut Cmd),
+    ) -> Result<T, Unavailable>;
+}
+
+impl RunsScripts for RedisStore {
+    async fn run<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        keys: &[impl ToRedisArgs],
+        arguments: impl Fn(&mut Cmd),
+    ) -> Result<T, Unavailable> {
+        let with_keys = |command: &mut Cmd| arguments(command.arg(keys.len()).arg(keys));
+        self.run_script(Database::Control, script, with_keys).await
+    }
+}
 
 macro_rules! script {
     ($name:ident, $file:literal) => {
@@ -12,6 +38,7 @@ macro_rules! script {
 
 script!(ACCOUNT, "lua/account.lua");
 script!(INDEX, "lua/index.lua");
+script!(NEARLY_SPENT, "lua/nearly_spent.lua");
 script!(OBJECTS, "lua/objects.lua");
 script!(ROWS, "lua/rows.lua");
 script!(SETTINGS, "lua/settings.lua");

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ragweir_bridge_core::{BridgeState, RedisStore, Unavailable};
-use ragweir_protocol::{Command, CommandResult, Reserved};
+use ragweir_protocol::{BalanceList, Command, CommandResult, SettingsCursor, SettingsNews};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::announced::{self, Announced};
 use super::books::Books;
 use super::calendar::{Calendar, Month};
 use super::durability::Durability;
+use super::nearly_spent::NearlySpentCopy;
 use super::objects::{ObjectBounds, ObjectRecords};
 use super::options::AccountsOptions;
 use super::settings::SettingsCopy;
@@ -23,18 +24,26 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 /// A reading of the log's clock stays good while the bridge's own clock runs on.
 const CLOCK_AGE: Duration = Duration::from_secs(2);
 
-pub struct Accounts {
+pub struct Bookkeeper {
     pub(super) state: Arc<BridgeState<RedisStore>>,
     pub(super) settings: SettingsCopy,
+    nearly_spent: NearlySpentCopy,
+    is_stopping: Arc<AtomicBool>,
     usage_months: u8,
     has_recorded_objects: AtomicBool,
 }
 
-impl Accounts {
-    pub fn new(options: &AccountsOptions, state: Arc<BridgeState<RedisStore>>) -> Self {
+impl Bookkeeper {
+    pub fn new(
+        options: &AccountsOptions,
+        is_stopping: Arc<AtomicBool>,
+        state: Arc<BridgeState<RedisStore>>,
+    ) -> Self {
         Self {
             state,
             settings: SettingsCopy::default(),
+            nearly_spent: NearlySpentCopy::default(),
+            is_stopping,
             usage_months: options.usage_months,
             has_recorded_objects: AtomicBool::new(false),
         }
@@ -65,9 +74,9 @@ impl Accounts {
 
     pub(super) async fn serve(&self, command: &Command) -> Result<CommandResult, Unavailable> {
         Ok(match command {
-            Command::Reserve(reserve) => {
-                let balances = self.books().reserve(reserve, self.now_ms().await?).await?;
-                CommandResult::Reserved(Reserved { balances })
+            Command::PlaceHold(hold) => {
+                let balances = self.books().place_hold(hold, self.now_ms().await?).await?;
+                CommandResult::Balances(BalanceList { balances })
             }
             Command::Settlement(settlement) if settlement.objects.is_empty() => {
                 self.books()
@@ -88,13 +97,7 @@ impl Accounts {
             Command::CheckObjects(check) => {
                 CommandResult::Ownership(self.objects().check(check, self.now_ms().await?).await?)
             }
-            Command::Settings(since) => {
-                if let Some(news) = self.settings.news(*since) {
-                    return Ok(CommandResult::Settings(news));
-                }
-                self.settings.refresh(&self.state).await?;
-                CommandResult::Settings(self.settings.news(*since).ok_or(Unavailable)?)
-            }
+            Command::Settings(since) => CommandResult::Settings(self.news(*since).await?),
             Command::Announce(terms) => CommandResult::Announced(
                 announced::announce(&self.state.store, terms, self.now_ms().await?).await?,
             ),
@@ -102,10 +105,29 @@ impl Accounts {
         })
     }
 
-    pub(super) async fn keep_up(&self) {
+    /// From this bridge's copies, and so also while Redis is away.
+    async fn news(&self, since: SettingsCursor) -> Result<SettingsNews, Unavailable> {
+        if !self.settings.is_read() {
+            self.refresh_copies().await?;
+        }
+        let mut news = self.settings.news(since).ok_or(Unavailable)?;
+        (news.nearly_spent, news.cursor.nearly_spent) = self.nearly_spent.since(since.nearly_spent);
+        news.is_stopping = self.is_stopping.load(Ordering::Relaxed);
+        Ok(news)
+    }
+
+    /// The settings come last, since workers are answered once those have been read.
+    async fn refresh_copies(&self) -> Result<(), Unavailable> {
+        self.nearly_spent
+            .refresh(&self.state.store, self.now_ms().await?)
+            .await?;
+        self.settings.refresh(&self.state).await
+    }
+
+    pub(super) async fn run_background(&self) {
         let refresh = async {
             loop {
-                _ = timeout(STEP_TIMEOUT, self.settings.refresh(&self.state)).await;
+                _ = timeout(STEP_TIMEOUT, self.refresh_copies()).await;
                 sleep(REFRESH_EVERY).await;
             }
         };

@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ragweir_bridge_core::{BridgeState, Database, RedisStore, Unavailable};
-use ragweir_protocol::{Position, SettingsChange, SettingsNews};
-use redis::{Cmd, FromRedisValue};
+use ragweir_bridge_core::{BridgeState, RedisStore, Unavailable};
+use ragweir_protocol::{Position, SettingsChange, SettingsCursor, SettingsNews};
 use tokio::time::Instant;
 
 use super::keys;
-use super::scripts::SETTINGS;
+use super::scripts::{RunsScripts, SETTINGS};
 
 /// Every worker holds all of them, and gets them in one reply.
 pub const MOST_BYTES: usize = 16 << 20;
@@ -33,19 +32,13 @@ struct History {
     numbers: HashMap<String, u64>,
 }
 
-async fn run<T: FromRedisValue>(
-    store: &RedisStore,
-    arguments: impl Fn(&mut Cmd),
-) -> Result<T, Unavailable> {
-    let with_keys = |command: &mut Cmd| arguments(command.arg(3).arg(&keys::SETTINGS));
-    store
-        .run_script(Database::Control, &SETTINGS, with_keys)
-        .await
-}
-
 /// JSON, or empty for none.
 pub async fn get(store: &RedisStore, tenant: &str) -> Result<String, Unavailable> {
-    run(store, |command| _ = command.arg("get").arg(tenant)).await
+    store
+        .run(&SETTINGS, &keys::SETTINGS, |command| {
+            _ = command.arg("get").arg(tenant)
+        })
+        .await
 }
 
 #[derive(strum::EnumString)]
@@ -66,7 +59,7 @@ pub async fn swap(
     json: &str,
 ) -> Result<Swap, Unavailable> {
     let epoch = fastrand::u64(1..);
-    let swap = run::<String>(store, |command| {
+    let swap = store.run::<String>(&SETTINGS, &keys::SETTINGS, |command| {
         _ = command
             .arg("swap")
             .arg(tenant)
@@ -83,6 +76,10 @@ impl SettingsCopy {
         self.history.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn is_read(&self) -> bool {
+        self.history().is_some()
+    }
+
     /// After a restart, a failover or a restore the purge log has a new epoch, and all is read afresh.
     pub async fn refresh(&self, state: &BridgeState<RedisStore>) -> Result<(), Unavailable> {
         let _turn = self.reading.lock().await;
@@ -96,7 +93,7 @@ impl SettingsCopy {
         let (mut position, mut is_afresh, mut news) =
             (known.unwrap_or_default(), known.is_none(), Vec::new());
         loop {
-            let page = run(&state.store, |command| {
+            let page = state.store.run(&SETTINGS, &keys::SETTINGS, |command| {
                 _ = command.arg("since").arg(position.sequence).arg(PAGE)
             });
             let (epoch, last, changes): (u64, u64, Vec<(String, u64, String)>) = page.await?;
@@ -137,7 +134,7 @@ impl SettingsCopy {
     }
 
     /// `None` until it has been read. In an outage it is as it last was, so a suspension holds.
-    pub fn news(&self, since: Position) -> Option<SettingsNews> {
+    pub fn news(&self, since: SettingsCursor) -> Option<SettingsNews> {
         let history = self.history();
         let History {
             position, changes, ..
@@ -149,15 +146,17 @@ impl SettingsCopy {
             .map(|(_, change)| change);
         Some(SettingsNews {
             // Another bridge may have told the worker more.
-            position: Position {
+            cursor: SettingsCursor {
+                epoch: position.epoch,
                 sequence: position.sequence.max(after),
-                ..*position
+                ..since
             },
             is_whole,
             changes: later
                 .filter(|change| !(is_whole && change.settings.is_empty()))
                 .cloned()
                 .collect(),
+            ..SettingsNews::default()
         })
     }
 }

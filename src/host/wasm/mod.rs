@@ -1,6 +1,7 @@
 //! Translation between proxy-wasm and the filter, and nothing else.
 
 mod current;
+mod memory;
 mod pairs;
 mod root;
 mod shared;

@@ -16,7 +16,7 @@ use super::wasi;
 use crate::collections::{Map, Seed};
 use crate::headers::Headers;
 use crate::host::{Effect, Filter, TAP_CONFIGURATION};
-use crate::metrics::{Counter, IN_OUTAGE, Kind};
+use crate::metrics::{Counter, GAUGES, Kind};
 use crate::time::Time;
 use crate::worker::{Callout, CalloutId, TICK, Worker};
 
@@ -27,8 +27,8 @@ pub struct Root {
     shared: Option<Rc<Shared>>,
     callouts: Map<u32, CalloutId>,
     metrics: Map<Counter, u32>,
-    outage_gauge: Option<u32>,
-    in_outage: bool,
+    /// Each with the part that this worker has added to it.
+    gauges: [(Option<u32>, i64); GAUGES.len()],
     retiring: bool,
     is_tap: bool,
 }
@@ -39,8 +39,7 @@ impl Default for Root {
             shared: None,
             callouts: Seed(0).map(),
             metrics: Seed(0).map(),
-            outage_gauge: None,
-            in_outage: false,
+            gauges: Default::default(),
             retiring: false,
             is_tap: false,
         }
@@ -137,11 +136,13 @@ impl Root {
                     };
                 }
             }
-            let in_outage = filter.worker.in_outage() && !self.retiring;
-            if let Some(gauge) = self.outage_gauge.filter(|_| in_outage != self.in_outage) {
-                _ = hostcalls::increment_metric(gauge, if in_outage { 1 } else { -1 });
+            let mut gauges = filter.worker.gauges();
+            gauges.in_outage &= !self.retiring;
+            for ((gauge, added), value) in self.gauges.iter_mut().zip(gauges.values()) {
+                if let Some(gauge) = gauge.filter(|_| value != *added) {
+                    _ = hostcalls::increment_metric(gauge, value - std::mem::replace(added, value));
+                }
             }
-            self.in_outage = in_outage;
         });
     }
 }
@@ -172,7 +173,8 @@ impl RootContext for Root {
         match Shared::start(configuration) {
             Ok(shared) => {
                 tap::register(self.shared.insert(Rc::new(shared)));
-                self.outage_gauge = hostcalls::define_metric(MetricType::Gauge, IN_OUTAGE).ok();
+                self.gauges =
+                    GAUGES.map(|name| (hostcalls::define_metric(MetricType::Gauge, name).ok(), 0));
                 self.run(|_| {});
                 hostcalls::set_tick_period(TICK).is_ok()
             }

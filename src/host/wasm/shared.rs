@@ -1,16 +1,18 @@
 //! One filter, as its root context and its streams reach it.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
 use proxy_wasm::hostcalls;
 use ragweir_protocol::{Hasher, SECRET_VARIABLE};
 
+use super::memory::{self, SharedData};
 use super::wasi;
 use crate::host::Filter;
 use crate::policy::Policy;
 use crate::policy::gateway::GATEWAY_VARIABLE;
 use crate::request::NAME_ROUTES_VARIABLE;
-use crate::worker::HashSecret;
+use crate::worker::{HashSecret, Setup};
 
 pub struct Shared {
     filter: RefCell<Filter>,
@@ -50,11 +52,15 @@ impl Shared {
         // A queue wakes only the last context that registered its name.
         let queue = hostcalls::register_shared_queue(&format!("ragweir.{seed:x}"));
         let has_live_streams = policy.has_live_streams();
+        let bridge_secret = wasi::variable(SECRET_VARIABLE);
         let filter = Filter::new(
             policy,
-            seed,
-            secret,
-            wasi::variable(SECRET_VARIABLE).as_deref(),
+            Setup {
+                random_seed: seed,
+                hash_secret: secret,
+                bridge_secret: bridge_secret.as_deref(),
+                memory: Rc::new(SharedData),
+            },
         );
         Ok(Self {
             filter: RefCell::new(filter),
@@ -96,22 +102,14 @@ impl Shared {
 
     /// Changes the count of workers, and tells the worker what it is now.
     pub fn take_census(&self, change: i32) {
-        const ATTEMPTS: usize = 16;
-        for _ in 0..ATTEMPTS {
-            let (bytes, version) = hostcalls::get_shared_data(&self.census).unwrap_or_default();
-            let count = bytes
-                .and_then(|bytes| bytes.try_into().ok())
-                .map_or(0, u32::from_le_bytes);
-            let count = count.saturating_add_signed(change);
-            // A version of none would overwrite whatever another worker has just written.
-            let version = version.or(Some(u32::MAX));
-            if change == 0
-                || hostcalls::set_shared_data(&self.census, Some(&count.to_le_bytes()), version)
-                    .is_ok()
-            {
-                self.with(|filter| filter.worker.set_siblings(count));
-                return;
-            }
-        }
+        let mut count = 0;
+        memory::update(&self.census, |bytes| {
+            count = bytes
+                .try_into()
+                .map_or(0, u32::from_le_bytes)
+                .saturating_add_signed(change);
+            (change != 0).then(|| count.to_le_bytes().into())
+        });
+        self.with(|filter| filter.worker.set_siblings(count));
     }
 }

@@ -9,19 +9,27 @@ mod tally;
 
 use std::rc::Rc;
 
-use ragweir_protocol::{EVERY_TENANT, Settlement};
+use ragweir_protocol::{Amount, Counts, EVERY_TENANT, ObjectChange, Settlement};
 
 pub use self::announcer::Announcer;
 pub use self::settings::TenantSettings;
-pub use self::tally::{Counted, Moment, Tally};
+pub use self::tally::UsageEntry;
+use self::tally::{Moment, Tally, Use};
+use super::limits::BucketRef;
 use super::link::FleetClock;
+use super::report::Reason;
 use crate::collections::{Map, Seed};
-use crate::policy::Policy;
+use crate::outcome::Refusal;
+use crate::policy::{Policy, Route};
+use crate::time::Time;
 
 /// Only a long outage brings so many together. Further tenants are then counted in the totals alone.
 const MOST_OWNERS: usize = 100_000;
 
 pub struct Accounts {
+    policy: Rc<Policy>,
+    /// `None` until a bridge has told the time.
+    clock: Option<FleetClock>,
     worker: u64,
     last_sequence: u64,
     accounts: Map<Rc<str>, Account>,
@@ -39,8 +47,10 @@ struct Account {
 }
 
 impl Accounts {
-    pub fn new(worker: u64, seed: Seed) -> Self {
+    pub fn new(policy: Rc<Policy>, worker: u64, seed: Seed) -> Self {
         Self {
+            policy,
+            clock: None,
             worker,
             last_sequence: 0,
             accounts: seed.map(),
@@ -49,20 +59,97 @@ impl Accounts {
         }
     }
 
+    pub fn set_clock(&mut self, clock: Option<FleetClock>) {
+        self.clock = clock;
+    }
+
     pub fn everyone(&self) -> Rc<str> {
         self.everyone.clone()
     }
 
-    pub fn tally(&mut self, owner: &Rc<str>) -> &mut Tally {
+    pub fn owner(&self, is_of_all_tenants: bool, tenant: &Rc<str>) -> Rc<str> {
+        if is_of_all_tenants {
+            self.everyone()
+        } else {
+            tenant.clone()
+        }
+    }
+
+    fn tally(&mut self, owner: &Rc<str>) -> &mut Tally {
         let has_room = self.accounts.len() < MOST_OWNERS || self.accounts.contains_key(owner);
         let owner = if has_room { owner } else { &self.everyone };
         &mut self.accounts.entry(owner.clone()).or_default().tally
     }
 
-    pub fn unsettled(&self, owner: &str) -> Option<&Tally> {
-        self.accounts.get(owner).map(|account| &account.tally)
+    pub fn count(&mut self, route: &Route, tenant: &Rc<str>, entry: &UsageEntry<'_>, at: Time) {
+        // A request that is refused before its body is read may have no tenant yet.
+        if route.mode.rules().counts_for_tenant && !route.only_guards && !tenant.is_empty() {
+            let (at, policy) = (Moment::at(at, self.clock), self.policy.clone());
+            self.tally(tenant)
+                .count(at, route.index, entry, &policy.prices);
+        }
     }
 
+    pub fn note_refusal(
+        &mut self,
+        route: &Route,
+        tenant: &Rc<str>,
+        refusal: Refusal,
+        limit: &str,
+        at: Time,
+    ) {
+        if route.mode.rules().counts_for_tenant && !tenant.is_empty() {
+            let at = Moment::at(at, self.clock);
+            self.tally(tenant)
+                .note(at, route.index, refusal.into(), limit, 1);
+        }
+    }
+
+    /// Why the fleet's requests and answers were not cached.
+    pub fn note_reasons(&mut self, reasons: Vec<(Reason, u64)>, at: Time) {
+        let (at, everyone) = (Moment::at(at, self.clock), self.everyone());
+        for ((route, reason, cause), count) in reasons {
+            self.tally(&everyone).note(at, route, reason, cause, count);
+        }
+    }
+
+    /// Says whether there was room.
+    pub fn use_budget(
+        &mut self,
+        owner: &Rc<str>,
+        budget: &BucketRef,
+        amount: Amount,
+        at: Time,
+    ) -> bool {
+        let at = Moment::at(at, self.clock);
+        amount == Amount::ZERO || self.tally(owner).use_budget(Use::new(budget, amount, at))
+    }
+
+    pub fn renew<'a>(
+        &mut self,
+        owner: &Rc<str>,
+        hold: u64,
+        costs: impl Iterator<Item = (&'a BucketRef, Amount)>,
+        began: Time,
+    ) {
+        let began = Moment::at(began, self.clock);
+        let costs = costs.map(|(budget, cost)| Use::new(budget, cost, began));
+        self.tally(owner).renew(hold, costs.collect());
+    }
+
+    pub fn release(&mut self, owner: &Rc<str>, hold: u64) {
+        self.tally(owner).release(hold);
+        self.hurry(owner);
+    }
+
+    /// Says whether there was room.
+    pub fn record_objects(&mut self, tenant: &Rc<str>, changes: Vec<ObjectChange>) -> bool {
+        let had_room = self.tally(tenant).record(changes);
+        self.hurry(tenant);
+        had_room
+    }
+
+    /// Its next settlement does not wait for the next round.
     pub fn hurry(&mut self, owner: &Rc<str>) {
         if let Some(account) = self
             .accounts
@@ -82,20 +169,26 @@ impl Accounts {
         self.accounts.is_empty()
     }
 
-    /// For a bridge that keeps no accounts.
-    pub fn discard(&mut self) {
-        self.accounts.clear();
-        self.urgent.clear();
+    /// What tenants have used and Redis has not acknowledged.
+    pub fn unbooked(&self) -> Counts {
+        let mut sum = Counts::default();
+        for (_, account) in self
+            .accounts
+            .iter()
+            .filter(|(owner, _)| **owner != self.everyone)
+        {
+            let sent = account.unacknowledged.iter().flat_map(|sent| &sent.rows);
+            (sent.map(|row| row.counts).chain(account.tally.counts()))
+                .for_each(|counts| sum += counts);
+        }
+        sum
     }
 
     /// The settlements to send now. Each is followed by [`Self::answered`].
-    pub fn take_due(
-        &mut self,
-        all: bool,
-        policy: &Policy,
-        clock: FleetClock,
-        now_ms: u64,
-    ) -> Vec<(Rc<str>, Box<Settlement>)> {
+    pub fn take_due(&mut self, all: bool, now: Time) -> Vec<(Rc<str>, Box<Settlement>)> {
+        let Some(clock) = self.clock else {
+            return Vec::new();
+        };
         let mut owners = std::mem::take(&mut self.urgent);
         if all {
             // The totals go last, since the others add to them.
@@ -108,8 +201,12 @@ impl Accounts {
             );
             owners.push(self.everyone());
         }
-        let due =
-            |owner: Rc<str>| Some((self.next_settlement(&owner, policy, clock, now_ms)?, owner));
+        let due = |owner: Rc<str>| {
+            Some((
+                self.next_settlement(&owner, clock, clock.ms_at(now))?,
+                owner,
+            ))
+        };
         owners
             .into_iter()
             .filter_map(due)
@@ -120,7 +217,6 @@ impl Accounts {
     fn next_settlement(
         &mut self,
         owner: &Rc<str>,
-        policy: &Policy,
         clock: FleetClock,
         now_ms: u64,
     ) -> Option<Box<Settlement>> {
@@ -138,8 +234,8 @@ impl Accounts {
             owner: owner.to_string(),
             worker: self.worker,
             sequence: self.last_sequence,
-            time_zone: policy.time_zone.to_owned(),
-            ..tally.spell(policy, clock)
+            time_zone: self.policy.time_zone.to_owned(),
+            ..tally.to_message(&self.policy, clock)
         });
         (account.unacknowledged, account.is_urgent) = (Some(settlement.clone()), false);
         if *owner != self.everyone && tally.has_rows() {

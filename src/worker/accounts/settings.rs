@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::time::Duration;
 
-use ragweir_protocol::{CommandResult, Position, SettingsChange};
+use ragweir_protocol::{CommandResult, SettingsChange, SettingsCursor};
 
 use crate::collections::{Map, Seed};
 use crate::policy::{Policy, Settings};
@@ -15,18 +15,20 @@ use crate::worker::response::Response;
 const CURRENT_FOR: Duration = Duration::from_millis(600);
 
 pub struct TenantSettings {
-    position: Position,
+    cursor: SettingsCursor,
     /// Each is read when its tenant first asks.
     by_tenant: Map<String, (String, OnceCell<Settings>)>,
     current_until: Time,
     is_asking: bool,
+    is_stopping: bool,
     waiting: Vec<RequestId>,
 }
 
 impl TenantSettings {
     pub fn new(seed: Seed) -> Self {
         Self {
-            position: Position::default(),
+            is_stopping: false,
+            cursor: SettingsCursor::default(),
             by_tenant: seed.map(),
             current_until: Time::LONG_AGO,
             is_asking: false,
@@ -44,15 +46,20 @@ impl TenantSettings {
         self.current_until != Time::LONG_AGO
     }
 
+    /// Whether the bridge has said that this gateway is about to be stopped.
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+
     pub fn are_current(&self, now: Time) -> bool {
         now < self.current_until
     }
 
-    /// The position to ask from, if it is time. That is early, so that steady requests never wait.
-    pub fn take_due(&mut self, now: Time) -> Option<Position> {
+    /// The cursor to ask from, if it is time. That is early, so that steady requests never wait.
+    pub fn take_due(&mut self, now: Time) -> Option<SettingsCursor> {
         let is_due = !self.is_asking && now + CURRENT_FOR / 2 >= self.current_until;
         self.is_asking |= is_due;
-        is_due.then_some(self.position)
+        is_due.then_some(self.cursor)
     }
 
     pub fn wait(&mut self, request: RequestId) {
@@ -66,7 +73,7 @@ impl TenantSettings {
             self.current_until = response.sent + CURRENT_FOR;
         }
         if let Some(CommandResult::Settings(news)) = response.result {
-            self.position = news.position;
+            (self.cursor, self.is_stopping) = (news.cursor, news.is_stopping);
             if news.is_whole {
                 self.by_tenant.clear();
             }

@@ -5,12 +5,13 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use ragweir_protocol::{
-    Amount, BudgetUse, Counts, Note, OTHER_MODELS, ObjectChange, Period, Settlement, TokenSplit,
-    UsageRow,
+    Amount, BudgetUse, Consumption, Counts, HoldCosts, Note, OTHER_MODELS, ObjectChange, Period,
+    Settlement, TokenSplit, UsageRow,
 };
 
 use crate::policy::{Policy, Price, Prices};
 use crate::time::Time;
+use crate::worker::limits::BucketRef;
 use crate::worker::link::FleetClock;
 
 /// Clients choose models' names, and each row is searched on every hit.
@@ -49,8 +50,9 @@ impl Moment {
 
 /// One request, or one backend call.
 #[derive(Default)]
-pub struct Counted<'a> {
-    pub route: usize,
+pub struct UsageEntry<'a> {
+    /// The one that its request named.
+    pub plan: Option<&'a Rc<str>>,
     pub model: &'a str,
     pub asked_model: &'a str,
     pub requests: u64,
@@ -60,13 +62,25 @@ pub struct Counted<'a> {
     pub saved: Option<&'a TokenSplit>,
 }
 
+impl<'a> UsageEntry<'a> {
+    /// What a hit has spared its tenant.
+    pub fn saving(consumption: &'a Consumption) -> Self {
+        Self {
+            model: &consumption.model,
+            asked_model: &consumption.asked_model,
+            saved: Some(&consumption.tokens),
+            ..Self::default()
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Tally {
     rows: Vec<Row>,
     uses: BTreeMap<(Bytes, u64), Use>,
     notes: Vec<Noted>,
     released: Vec<u64>,
-    renewed: Vec<u64>,
+    renewed: BTreeMap<u64, Vec<Use>>,
     objects: Vec<ObjectChange>,
     plan: Option<Rc<str>>,
 }
@@ -82,12 +96,37 @@ struct Row {
     saved: u128,
 }
 
-struct Use {
+/// An amount that is spent or held of one budget.
+pub struct Use {
     began: Moment,
+    budget: Bytes,
     period: Period,
+    /// The budget's, if the fleet is to hear when it is nearly spent.
+    size: Option<Amount>,
     amount: Amount,
-    /// The part for which Redis holds nothing.
-    unheld: Amount,
+}
+
+impl Use {
+    pub fn new(budget: &BucketRef, amount: Amount, began: Moment) -> Self {
+        Self {
+            began,
+            budget: Bytes::copy_from_slice(budget.id()),
+            period: budget.period(),
+            // A tenant could make up values of a `per` until every other's budget was forgotten.
+            size: budget.limit.per.is_none().then_some(budget.quota.budget),
+            amount,
+        }
+    }
+
+    fn to_message(&self, clock: FleetClock) -> BudgetUse {
+        BudgetUse {
+            budget: self.budget.clone(),
+            period: self.period.into(),
+            at_ms: self.began.ms(clock),
+            amount: self.amount,
+            size: self.size,
+        }
+    }
 }
 
 struct Noted {
@@ -108,20 +147,25 @@ impl Tally {
             && !has_holds
     }
 
+    pub fn counts(&self) -> impl Iterator<Item = Counts> {
+        self.rows.iter().map(|row| row.counts)
+    }
+
     pub fn has_rows(&self) -> bool {
         !self.rows.is_empty()
     }
 
-    pub fn count(&mut self, at: Moment, counted: &Counted<'_>, prices: &Prices) {
-        let names = (counted.model, counted.asked_model);
+    pub fn count(&mut self, at: Moment, route: usize, entry: &UsageEntry<'_>, prices: &Prices) {
+        self.plan = entry.plan.cloned().or(self.plan.take());
+        let names = (entry.model, entry.asked_model);
         let price = || prices.of(names.0, names.1).unwrap_or_default();
-        let Some(row) = self.row(at, counted.route, names, price) else {
+        let Some(row) = self.row(at, route, names, price) else {
             return;
         };
-        row.counts.requests += counted.requests;
-        row.counts.hits += counted.hits;
-        row.counts.refused += counted.refused;
-        if let Some(tokens) = counted.saved {
+        row.counts.requests += entry.requests;
+        row.counts.hits += entry.hits;
+        row.counts.refused += entry.refused;
+        if let Some(tokens) = entry.saved {
             let price = if *row.model == *names.0 {
                 row.price
             } else {
@@ -129,7 +173,7 @@ impl Tally {
             };
             row.saved = row.saved.saturating_add(price.trillionths(tokens));
         }
-        if let Some((tokens, spend)) = counted.used {
+        if let Some((tokens, spend)) = entry.used {
             let (input_tokens, output_tokens) = (tokens.all_input(), tokens.all_output());
             row.counts += Counts {
                 input_tokens,
@@ -196,49 +240,32 @@ impl Tally {
     }
 
     /// Says whether there was room, which only an outage and very many values of a `per` can use up.
-    pub fn use_budget(
-        &mut self,
-        at: Moment,
-        budget: &[u8],
-        period: Period,
-        amount: Amount,
-        is_held: bool,
-    ) -> bool {
-        let key = (Bytes::copy_from_slice(budget), at.quarter);
-        if self.uses.len() >= MOST_USES && !self.uses.contains_key(&key) {
-            return false;
-        }
-        let new = Use {
-            began: at,
-            period,
-            amount: Amount::ZERO,
-            unheld: Amount::ZERO,
-        };
-        let used = self.uses.entry(key).or_insert(new);
-        used.amount += amount;
-        if !is_held {
-            used.unheld += amount;
+    pub fn use_budget(&mut self, used: Use) -> bool {
+        let (key, has_room) = (
+            (used.budget.clone(), used.began.quarter),
+            self.uses.len() < MOST_USES,
+        );
+        match self.uses.get_mut(&key) {
+            Some(earlier) => {
+                (earlier.amount, earlier.size) = (earlier.amount + used.amount, used.size)
+            }
+            None if has_room => _ = self.uses.insert(key, used),
+            None => return false,
         }
         true
     }
 
-    /// What Redis knows nothing of yet.
-    pub fn unheld_use(&self, at: Moment, budget: &[u8]) -> Amount {
-        let used = self.uses.get(&(Bytes::copy_from_slice(budget), at.quarter));
-        used.map_or(Amount::ZERO, |used| used.unheld)
-    }
-
     pub fn release(&mut self, hold: u64) {
+        self.renewed.remove(&hold);
         // Past the bound a hold lapses by itself.
         if self.released.len() < MOST_USES {
             self.released.push(hold);
         }
     }
 
-    pub fn renew(&mut self, hold: u64) {
-        if self.renewed.len() < MOST_USES {
-            self.renewed.push(hold);
-        }
+    /// There is one at most for each open call.
+    pub fn renew(&mut self, hold: u64, costs: Vec<Use>) {
+        self.renewed.insert(hold, costs);
     }
 
     /// Says whether there was room, which only an outage can use up.
@@ -273,11 +300,7 @@ impl Tally {
         }
     }
 
-    pub fn note_plan(&mut self, plan: &Rc<str>) {
-        self.plan = Some(plan.clone());
-    }
-
-    pub fn spell(&self, policy: &Policy, clock: FleetClock) -> Settlement {
+    pub fn to_message(&self, policy: &Policy, clock: FleetClock) -> Settlement {
         let name = |route: usize| {
             policy
                 .routes
@@ -294,11 +317,8 @@ impl Tally {
                 ..row.counts
             },
         };
-        let used = |((budget, _), used): (&(Bytes, u64), &Use)| BudgetUse {
-            budget: budget.clone(),
-            period: used.period.into(),
-            at_ms: used.began.ms(clock),
-            amount: used.amount,
+        let costs = |costs: &Vec<Use>| HoldCosts {
+            costs: costs.iter().map(|cost| cost.to_message(clock)).collect(),
         };
         let note = |noted: &Noted| Note {
             at_ms: noted.last.ms(clock),
@@ -309,9 +329,14 @@ impl Tally {
         };
         Settlement {
             released: self.released.clone(),
-            renewed: self.renewed.clone(),
+            renewed: self.renewed.keys().copied().collect(),
+            renewed_costs: self.renewed.values().map(costs).collect(),
             objects: self.objects.clone(),
-            uses: self.uses.iter().map(used).collect(),
+            uses: self
+                .uses
+                .values()
+                .map(|used| used.to_message(clock))
+                .collect(),
             rows: self.rows.iter().map(row).collect(),
             notes: self.notes.iter().map(note).collect(),
             plan: self.plan.as_deref().unwrap_or_default().to_owned(),

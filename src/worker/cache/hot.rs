@@ -8,8 +8,8 @@ use bytes::Bytes;
 use ragweir_protocol::{Digest, HotKey};
 
 use super::answer::CachedAnswer;
-use crate::budget::{Budget, Loan};
 use crate::collections::{Cache, Seed};
+use crate::pool::{Loan, Pool};
 use crate::time::Time;
 use crate::worker::info::RequestInfo;
 use crate::worker::recent_count::RecentCount;
@@ -27,7 +27,7 @@ const RETRY: Duration = Duration::from_millis(250);
 pub struct HotKeys {
     counts: Cache<Digest, RecentCount>,
     hot: BTreeMap<Digest, Hot>,
-    places: Budget,
+    places: Pool,
 }
 
 struct Hot {
@@ -54,7 +54,7 @@ impl HotKeys {
         Self {
             counts: seed.cache(MOST_COUNTED),
             hot: BTreeMap::new(),
-            places: Budget::new(MOST_HOT),
+            places: Pool::new(MOST_HOT),
         }
     }
 

@@ -11,7 +11,11 @@ use crate::worker::services::Services;
 pub fn of(waiter: &Waiter, services: &mut Services) -> Option<Box<Compare>> {
     let (info, cache) = (&waiter.info, waiter.info.cache()?);
     let comparable = info.comparable.as_ref()?;
-    if waiter.is_short_of_tokens && !services.limits.spare_comparison(&info.tenant, services.now) {
+    if waiter.is_short_of_tokens
+        && !services
+            .capacity
+            .spare_comparison(&info.tenant, services.now)
+    {
         return None;
     }
     let partition = key::within_history(&comparable.partition, waiter.history.as_deref());

@@ -2,7 +2,6 @@
 //! lease, and one fill. A flight outlives any of its requests. [`Flight::step`] is the whole machine.
 
 mod comparison;
-mod following;
 mod waiters;
 
 use std::rc::Rc;
@@ -14,19 +13,20 @@ use ragweir_protocol::{
     StoreStatus, millis,
 };
 
-use self::following::Following;
 use self::waiters::Waiters;
 use super::cache::{CachedAnswer, Vouch};
 use super::event::{
     Addressee, Fill, Filled, FlightEvent, FlightId, Order, Reach, RequestEvent, Resolution, Sender,
     Waiter,
 };
+use super::fill;
 use super::info::RequestInfo;
-use super::response::Response;
+use super::live::Following;
+use super::response::{Awaited, Response};
 use super::services::Services;
-use crate::budget::Loan;
 use crate::outcome::{Event, Miss, Outcome, Overload, Refusal, Staleness, Tier, Unstored};
 use crate::policy::OnWaitTimeout;
+use crate::pool::Loan;
 use crate::time::Time;
 
 /// After this many backend failures in a row, the waiters are not tried one by one.
@@ -49,6 +49,8 @@ pub struct Flight {
     give_up_at: u32,
     /// Failures that Redis could not be told of.
     local_failures: u32,
+    pub awaited: Awaited,
+    pub awaited_peek: Awaited,
     state: State,
 }
 
@@ -103,6 +105,8 @@ impl Flight {
             ahead: Duration::ZERO,
             give_up_at: 0,
             local_failures: 0,
+            awaited: Awaited::default(),
+            awaited_peek: Awaited::default(),
             state: State::New,
         }
     }
@@ -136,8 +140,8 @@ impl Flight {
             (AwaitingFill(filler) | Peeking(filler), FillEnded(ending)) => self.fill_ended(filler, ending, services),
             (Peeking(filler),                        Peeked(response))  => self.peeked(filler, response, services),
 
-                        (state, Followed(response)) => self.followed(state, response, services),
-(state, Join(waiter))          => self.join(state, waiter, services),
+            (state, Followed(response))    => self.followed(state, response, services),
+            (state, Join(waiter))          => self.join(state, waiter, services),
             (state, Leave(request, since)) => { self.waiters.remove(request, since); state }
             (state, WaitTimedOut)          => { self.end_long_waits(services); state }
             // A peek that has been overtaken.
@@ -147,7 +151,7 @@ impl Flight {
             self.following.ask(self.id, &self.key, &self.info, services);
         }
         if self.is_done() {
-            services.close_flight(&self.key, self.id);
+            services.mail.close_flight(&self.key, self.id);
         }
     }
 
@@ -195,18 +199,16 @@ impl Flight {
     fn join(&mut self, state: State, waiter: Waiter, services: &mut Services) -> State {
         let Waiter { request, reach, .. } = waiter;
         if !state.takes(&waiter) {
-            services.tell_request(request, RequestEvent::NotTaken(waiter));
+            services
+                .mail
+                .tell_request(request, RequestEvent::NotTaken(waiter));
             return state;
         }
         let servable = self.servable(services).filter(|_| state.filler().is_some());
-        let vouch_for = |answer| {
-            services
-                .marks
-                .vouch_for(answer, &waiter.info.tenant, waiter.info.started)
-        };
+        let vouch_for = |answer| services.cache.vouch_for(answer, &waiter.info);
         if let Some(answer) = servable.as_ref().and_then(vouch_for) {
             let outcome = by_age(&answer, services.now);
-            services.tell_request(
+            services.mail.tell_request(
                 request,
                 RequestEvent::Resolved(Resolution::Answer(answer, outcome), reach),
             );
@@ -217,7 +219,9 @@ impl Flight {
             let resolution = self
                 .impatient()
                 .unwrap_or(Resolution::Overloaded(Overload::Waiters));
-            services.tell_request(request, RequestEvent::Resolved(resolution, reach));
+            services
+                .mail
+                .tell_request(request, RequestEvent::Resolved(resolution, reach));
             return state;
         };
         self.waiters.add(waiter, Some(place), services.now);
@@ -228,9 +232,18 @@ impl Flight {
     }
 
     fn followed(&mut self, state: State, response: Response, services: &mut Services) -> State {
-        let waiters = state.may_stream().then_some(&mut self.waiters);
-        self.following
-            .answered(response, self.key, &self.info, waiters, services);
+        let stream = self
+            .following
+            .answered(response, self.key, &self.info, services);
+        if let Some((head, token)) = stream.filter(|_| state.may_stream()) {
+            let before = self.waiters.len();
+            self.waiters.resolve(services, |waiter, _, services| {
+                let head = services.cache.vouch_for(&head, &waiter.info)?;
+                Some(Resolution::Follow(head, token.clone()))
+            });
+            self.following
+                .add_followers(before - self.waiters.len(), &self.info, services);
+        }
         state
     }
 
@@ -245,7 +258,7 @@ impl Flight {
         {
             services.report.event(&self.info.route, Event::WaitTimeout);
             match self.impatient() {
-                Some(resolution) => services.tell_request(
+                Some(resolution) => services.mail.tell_request(
                     waiter.request,
                     RequestEvent::Resolved(resolution, waiter.reach),
                 ),
@@ -264,8 +277,8 @@ impl Flight {
     }
 
     fn send_alone(&self, waiter: &Waiter, why: Miss, services: &mut Services) {
-        let fill = services.fill_alone(self.key, waiter.reach, self.stored.clone());
-        services.tell_request(
+        let fill = fill::alone(self.key, waiter.reach, self.stored.clone(), services);
+        services.mail.tell_request(
             waiter.request,
             RequestEvent::SentOn(Outcome::Miss(why), fill, waiter.reach),
         );
@@ -286,7 +299,11 @@ impl Flight {
     }
 
     fn ask(&self, command: Command, services: &mut Services) {
-        (services.link).ask(command, &self.info.tenant, Addressee::Flight(self.id));
+        self.awaited.set(
+            services
+                .link
+                .ask(command, &self.info.tenant, Addressee::Flight(self.id)),
+        );
     }
 
     fn look(&self, lookup: Lookup, services: &mut Services) -> State {
@@ -352,11 +369,11 @@ impl Flight {
             token: 0,
             ..self.lookup()
         };
-        services.link.ask(
+        self.awaited_peek.set(services.link.ask(
             Command::Lookup(lookup),
             &self.info.tenant,
             Addressee::Peek(self.id),
-        );
+        ));
         State::Peeking(filler)
     }
 
@@ -391,9 +408,9 @@ impl Flight {
             Some(answer) if answer.is_fresh(services.now) => {
                 self.following
                     .count_savings(&answer.answer, &self.info, services);
-                services.keep(self.key, answer)
+                services.cache.keep(self.key, answer)
             }
-            _ => services.local.remove(&self.key),
+            _ => services.cache.local.remove(&self.key),
         }
     }
 
@@ -482,6 +499,10 @@ impl Flight {
         };
         services.report.event(&self.info.route, event);
         let order = Order {
+            id: services.mail.next_call_id(),
+            reach: Reach::Bridge,
+            began: services.now,
+            time_in_queue: None,
             sender: Sender::Detached(room),
             info: self.info.clone(),
             charges: saved.charges.afresh(services.token()),
@@ -489,7 +510,7 @@ impl Flight {
             fill: Some(self.fill(Some(born), Bytes::new(), services.now)),
             batch: None,
         };
-        services.begin_call(order, Reach::Bridge);
+        services.mail.begin_call(order);
         self.peek(
             Filler::Own {
                 began: services.now,
@@ -521,7 +542,7 @@ impl Flight {
             self.fill(born, comparison, began),
             first.reach,
         );
-        services.tell_request(first.request, sent_on);
+        services.mail.tell_request(first.request, sent_on);
         match (self.hand_out_stored(services), born) {
             (true, Some(_)) => self.peek(Filler::Own { began }, services),
             (false, Some(_)) => State::AwaitingFill(Filler::Own { began }),
@@ -547,7 +568,9 @@ impl Flight {
             .iter_mut()
             .for_each(|waiter| waiter.reach = Reach::Outage);
         self.waiters.resolve(services, |waiter, _, services| {
-            let hit = services.local_hit(&waiter.key, &waiter.info, Reach::Outage)?;
+            let hit = services
+                .cache
+                .local_hit(&waiter.key, &waiter.info, true, services.now)?;
             Some(Resolution::Answer(hit, Outcome::Hit(Tier::Local)))
         });
         if self.local_failures >= FAILURES_IN_A_ROW {
@@ -571,14 +594,15 @@ impl Flight {
                     services,
                 ),
                 false => {
-                    services.link.fail(Addressee::Flight(self.id));
+                    self.awaited
+                        .set(services.link.fail(Addressee::Flight(self.id)));
                     State::Looking
                 }
             };
         }
         if ending == Ending::Denied {
             self.stored = None;
-            services.local.remove(&self.key);
+            services.cache.local.remove(&self.key);
         }
         if has_lease {
             services.release(&self.key, self.id, ending);
@@ -628,7 +652,7 @@ impl Flight {
             self.waiters.hand_out(&answer, Outcome::Collapsed, services);
             return self.look_again(services);
         };
-        services.local.remove(&self.key);
+        services.cache.local.remove(&self.key);
         let origin = &store.origin;
         let is_versioned = origin.index_version.is_some()
             || origin.documents.iter().any(|used| used.version.is_some());
@@ -674,7 +698,7 @@ impl Flight {
             Some((StoreStatus::Superseded, _)) => return self.look_again(services),
             Some((StoreStatus::Stored | StoreStatus::NoRoom, read)) => {
                 answer.vouch = read;
-                services.keep(self.key, &answer);
+                services.cache.keep(self.key, &answer);
             }
             // It has only its call's start to vouch for it.
             Some((StoreStatus::Purged, _)) | None => {}

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::budget::Loan;
 use crate::outcome::{Event, Outcome, Tier};
+use crate::pool::Loan;
 use crate::time::Time;
 use crate::worker::cache::CachedAnswer;
 use crate::worker::effect::RequestId;
@@ -77,7 +77,9 @@ impl Waiters {
                 return true;
             };
             count_wait(waiter, has_waited, services);
-            services.tell_request(request, RequestEvent::Resolved(resolution, waiter.reach));
+            services
+                .mail
+                .tell_request(request, RequestEvent::Resolved(resolution, waiter.reach));
             false
         });
     }
@@ -85,9 +87,7 @@ impl Waiters {
     /// Gives the answer to each that it is vouched for.
     pub fn hand_out(&mut self, answer: &CachedAnswer, outcome: Outcome, services: &mut Services) {
         self.resolve(services, |Waiter { info, .. }, has_waited, services| {
-            let vouched = services
-                .marks
-                .vouch_for(answer, &info.tenant, info.started)?;
+            let vouched = services.cache.vouch_for(answer, info)?;
             Some(match outcome {
                 Outcome::Hit(Tier::Local | Tier::Redis) if has_waited => {
                     Resolution::Answer(vouched, Outcome::Collapsed)

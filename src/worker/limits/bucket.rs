@@ -1,7 +1,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use ragweir_protocol::{Bucket, Hasher};
+use ragweir_protocol::{Bucket, EVERY_TENANT, Hasher, Period};
 
 use crate::policy::{Limit, Quota};
 use crate::request::{Asked, Value};
@@ -10,8 +10,8 @@ use crate::request::{Asked, Value};
 #[derive(Clone)]
 pub struct BucketRef {
     pub limit: Rc<Limit>,
-    /// The limit's place among the route's.
-    pub place: usize,
+    /// The limit's index among the route's.
+    pub index: usize,
     pub quota: Quota,
     /// The bucket's id and then its tenant's name, which together name it in the worker.
     name: Vec<u8>,
@@ -22,7 +22,7 @@ impl BucketRef {
     /// One for each of the route's limits, at its standard amount.
     pub fn each<'a>(asked: &'a Asked<'_>, tenant: &'a str) -> impl Iterator<Item = Self> + 'a {
         let route = asked.route;
-        route.limits.iter().enumerate().map(move |(place, limit)| {
+        route.limits.iter().enumerate().map(move |(index, limit)| {
             // Buckets in Redis are found by this id, so it must not change.
             let mut name = Vec::with_capacity(limit.name.len() + 24 + tenant.len());
             name.extend(limit.name.as_bytes());
@@ -41,7 +41,7 @@ impl BucketRef {
             name.extend(if limit.all_tenants { "" } else { tenant }.as_bytes());
             Self {
                 limit: limit.clone(),
-                place,
+                index,
                 quota: limit.standard,
                 name,
                 id_length,
@@ -55,6 +55,22 @@ impl BucketRef {
 
     pub fn id(&self) -> &[u8] {
         self.name.get(..self.id_length).unwrap_or_default()
+    }
+
+    /// Its tenant, or `*` if all tenants share it.
+    pub fn owner(&self) -> &str {
+        let tenant = self
+            .name
+            .get(self.id_length..)
+            .filter(|name| !name.is_empty());
+        tenant
+            .and_then(|name| str::from_utf8(name).ok())
+            .unwrap_or(EVERY_TENANT)
+    }
+
+    /// Of a budget.
+    pub fn period(&self) -> Period {
+        self.limit.each.unwrap_or_default()
     }
 
     pub fn in_redis(&self) -> Bucket {

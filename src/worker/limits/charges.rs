@@ -142,7 +142,7 @@ impl Charges {
                 .chain(queues.drain(..))
                 .chain(unlimited.drain(..)),
         );
-        all.sort_by_key(|bucket| bucket.place);
+        all.sort_by_key(|bucket| bucket.index);
         all.into_iter()
             .for_each(|bucket| self.add(bucket, settings));
     }

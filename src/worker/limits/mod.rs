@@ -1,18 +1,15 @@
 //! Pays a request's charges: from an allowance, from Redis, or in an outage from this worker's share.
 
 mod bucket;
-mod budgets;
 mod charges;
 mod gauge;
 mod shortage;
 
-use std::rc::Rc;
 use std::time::Duration;
 
-use ragweir_protocol::{Charge, CommandResult, Correction, Settle, Take, Taken};
+use ragweir_protocol::{Charge, CommandResult, Correction, Corrections, Take, Taken};
 
 pub use self::bucket::BucketRef;
-pub use self::budgets::{Balances, Claim, Held, OverBudget};
 pub use self::charges::Charges;
 use self::charges::{Line, Paid};
 use self::gauge::Gauge;
@@ -31,18 +28,14 @@ pub const MOST_USED: u64 = 1 << 40;
 /// Nobody knows when a slot will be free.
 const SLOT_WAIT: Duration = Duration::from_secs(1);
 
-const COMPARISON_PAUSE: Duration = Duration::from_secs(1);
-
 pub struct Limits {
     gauges: Cache<Box<[u8]>, Gauge>,
-    /// When each tenant that is out of LLM tokens may next have a question embedded.
-    next_comparisons: Cache<Rc<str>, Time>,
     siblings: u32,
 }
 
 pub struct OverLimit {
     /// Among the route's limits. Of several, the one that takes longest to allow the request.
-    pub place: usize,
+    pub index: usize,
     pub wait: Duration,
 }
 
@@ -61,13 +54,8 @@ impl Limits {
     pub fn new(seed: Seed) -> Self {
         Self {
             gauges: seed.cache(MOST_GAUGES),
-            next_comparisons: seed.cache(MOST_GAUGES),
             siblings: 1,
         }
-    }
-
-    pub fn siblings(&self) -> u32 {
-        self.siblings
     }
 
     pub fn set_siblings(&mut self, workers: u32) {
@@ -115,22 +103,12 @@ impl Limits {
             let gauge = self.gauges.get(line.bucket.name());
             let level = gauge.and_then(|gauge| gauge.highest_level(line.bucket.quota, now));
             // Whatever the bucket that refuses still has is for requests that have gone ahead.
-            line.level = match line.bucket.place == over.place {
+            line.level = match line.bucket.index == over.index {
                 true => level.map(f64::fract),
                 false => level,
             };
         }
         Some(over)
-    }
-
-    /// A comparison costs an embedding and no LLM tokens, so a tenant that cannot pay for the backend
-    /// call after it gets only a few.
-    pub fn spare_comparison(&mut self, tenant: &Rc<str>, now: Time) -> bool {
-        let is_due = (self.next_comparisons.get(tenant)).is_none_or(|next| now >= *next);
-        if is_due {
-            (self.next_comparisons).insert(tenant.clone(), now + COMPARISON_PAUSE);
-        }
-        is_due
     }
 
     /// The command for all that is due. Its response goes to [`Self::pay`].
@@ -242,7 +220,12 @@ impl Limits {
     }
 
     /// Frees the slots and corrects the charges. A second call finds nothing left to do.
-    pub fn close(&mut self, charges: &mut Charges, closing: Closing, now: Time) -> Option<Settle> {
+    pub fn close(
+        &mut self,
+        charges: &mut Charges,
+        closing: Closing,
+        now: Time,
+    ) -> Option<Corrections> {
         let (siblings, mut corrections) = (self.siblings, Vec::new());
         for line in &mut charges.lines {
             let (unit, Some(paid)) = (line.unit(), line.paid.take()) else {
@@ -280,7 +263,7 @@ impl Limits {
             });
             line.level = line.level.map(|level| level - further as f64);
         }
-        (!corrections.is_empty()).then(|| Settle {
+        (!corrections.is_empty()).then(|| Corrections {
             tenant: charges.tenant.to_string(),
             corrections,
             holder: charges.holder,
@@ -291,7 +274,7 @@ impl Limits {
 fn over_limit(bucket: &BucketRef, missing: f64, rate: f64) -> OverLimit {
     let wait = Duration::try_from_secs_f64(missing / rate).unwrap_or(Duration::MAX);
     OverLimit {
-        place: bucket.place,
+        index: bucket.index,
         wait: if rate > 0.0 { wait } else { SLOT_WAIT },
     }
 }

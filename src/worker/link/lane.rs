@@ -28,37 +28,13 @@ pub enum Lane {
     Aside,
 }
 
-/// What it means when a bridge leaves a command unanswered.
-#[derive(Clone, Copy)]
-pub struct Silence {
-    /// An older bridge does not know it.
-    pub may_be_unknown: bool,
-    /// Otherwise nothing waits for it, or it can fail by itself, and it shows no outage.
-    pub is_failure: bool,
-}
-
-impl Silence {
-    pub fn of(command: &Command) -> Self {
-        let (may_be_unknown, is_failure) = match command {
-            Command::Compare(_) => (false, false),
-            Command::Settlement(_)
-            | Command::Announce(_)
-            | Command::AwaitGrants(_)
-            | Command::OpenStream(_)
-            | Command::Follow(_) => (true, false),
-            Command::Reserve(_)
-            | Command::CheckObjects(_)
-            | Command::Settings(_)
-            | Command::Queue(_)
-            | Command::FetchItems(_)
-            | Command::StoreItems(_) => (true, true),
-            _ => (false, true),
-        };
-        Self {
-            may_be_unknown,
-            is_failure,
-        }
-    }
+/// Nothing waits for the others, or they can fail by themselves.
+pub fn silence_shows_outage(command: &Command) -> bool {
+    use Command::{Announce, AwaitGrants, Compare, Follow, OpenStream, Settlement};
+    !matches!(
+        command,
+        Compare(_) | Settlement(_) | Announce(_) | AwaitGrants(_) | OpenStream(_) | Follow(_)
+    )
 }
 
 impl Lane {
@@ -80,12 +56,12 @@ impl Lane {
             Command::AwaitGrants(_) | Command::Follow(_) => Self::Held(LONGEST_HOLD),
             Command::Take(_)
             | Command::Recall(_)
-            | Command::Reserve(_)
+            | Command::PlaceHold(_)
             | Command::Settlement(_)
             | Command::OpenStream(_) => Self::Small,
             Command::Settings(_) | Command::Announce(_) | Command::Publish(_) => Self::Aside,
             Command::Sync(())
-            | Command::Settle(_)
+            | Command::Correct(_)
             | Command::Release(_)
             | Command::Renew(_)
             | Command::Queue(_)

@@ -18,17 +18,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use ragweir_protocol::{
-    Batch, Command, CommandResult, Digest, LARGE_ANSWER, Lookup, Operation, OperationReply,
-    Position, Replies, VERSION, millis,
+    Batch, Command, Digest, LARGE_ANSWER, Lookup, Operation, OperationReply, Position, Replies,
+    VERSION, millis,
 };
 
 use self::breaker::Breaker;
 pub use self::clock::FleetClock;
 use self::deadline::{Deadline, Wait, longest_wait};
-use self::lane::{LARGE_PATIENCE, Lane, Silence};
+use self::lane::{LARGE_PATIENCE, Lane, silence_shows_outage};
 use self::outbox::{Outbox, Queued};
 use super::cache::Marks;
-use super::response::Response;
+use super::response::{CommandId, Response};
 use crate::time::Time;
 
 /// The id of every ping. No batch has it.
@@ -45,7 +45,7 @@ pub struct Link<A> {
     last_id: u64,
     outbox: Outbox<A>,
     sent: BTreeMap<u64, Sent<A>>,
-    completed: VecDeque<(A, Completion)>,
+    completed: VecDeque<(A, CommandId, Completion)>,
     /// Redis has answered something since the last tick.
     heard: bool,
     ping_is_due: bool,
@@ -53,7 +53,6 @@ pub struct Link<A> {
     silence: &'static str,
     breaker: Breaker,
     clock: Option<FleetClock>,
-    meets_old_bridge: bool,
 }
 
 #[cfg_attr(
@@ -87,7 +86,7 @@ struct Sent<A> {
 struct SentCommand<A> {
     id: u64,
     lane: Lane,
-    silence: Silence,
+    shows_outage: bool,
     addressee: Option<A>,
 }
 
@@ -110,7 +109,6 @@ impl<A> Link<A> {
             silence: BRIDGE_IS_SILENT,
             breaker: Breaker::new(),
             clock: None,
-            meets_old_bridge: false,
         }
     }
 
@@ -118,21 +116,14 @@ impl<A> Link<A> {
         self.breaker.is_open()
     }
 
-    /// Whether the last bridge that answered is from before accounts were kept.
-    pub fn meets_old_bridge(&self) -> bool {
-        self.meets_old_bridge
-    }
-
     /// `None` until a bridge has told the time.
     pub fn clock(&self) -> Option<FleetClock> {
         self.clock
     }
 
-    /// Returns the operation's id, unless it has failed already.
-    pub fn ask(&mut self, command: Command, tenant: &Rc<str>, addressee: A) -> Option<u64> {
+    pub fn ask(&mut self, command: Command, tenant: &Rc<str>, addressee: A) -> CommandId {
         if self.is_down() {
-            self.fail(addressee);
-            return None;
+            return self.fail(addressee);
         }
         let (lane, operation) = (Lane::of(&command), self.operation(command));
         let queued = Queued {
@@ -141,13 +132,19 @@ impl<A> Link<A> {
             addressee: Some(addressee),
         };
         self.outbox.push(tenant, queued);
-        Some(self.last_id)
+        self.last_id
     }
 
     /// Fails without asking, for whoever has waited in vain once already. That comes no sooner than a
     /// response would, so a call that is just ending has given back its slot and tokens by then.
-    pub fn fail(&mut self, addressee: A) {
-        (self.completed).push_back((addressee, Completion::Response(Response::NONE)));
+    pub fn fail(&mut self, addressee: A) -> CommandId {
+        self.last_id += 1;
+        (self.completed).push_back((
+            addressee,
+            self.last_id,
+            Completion::Response(Response::NONE),
+        ));
+        self.last_id
     }
 
     /// For a command whose reply nobody needs.
@@ -174,7 +171,7 @@ impl<A> Link<A> {
         }
     }
 
-    pub fn next_completion(&mut self) -> Option<(A, Completion)> {
+    pub fn next_completion(&mut self) -> Option<(A, CommandId, Completion)> {
         self.completed.pop_front()
     }
 
@@ -207,13 +204,11 @@ impl<A> Link<A> {
             let command = SentCommand {
                 id: queued.operation.id,
                 lane: queued.lane,
-                silence: Silence::of(
-                    queued
-                        .operation
-                        .command
-                        .as_ref()
-                        .unwrap_or(&Command::Sync(())),
-                ),
+                shows_outage: queued
+                    .operation
+                    .command
+                    .as_ref()
+                    .is_none_or(silence_shows_outage),
                 addressee: queued.addressee,
             };
             (queued.operation, command)
@@ -275,19 +270,15 @@ impl<A> Link<A> {
 
     fn served(&mut self, sent: Sent<A>, replies: Replies, marks: &mut Marks) {
         let has_marks = replies.marks.is_some();
-        let is_old = has_marks && !replies.names_unsupported;
         if let Some(news) = replies.marks {
             marks.learn(news, sent.since, sent.at);
-            self.meets_old_bridge = is_old;
         }
         let (mut replies, at) = (replies.replies.into_iter().peekable(), sent.at);
         let (is_aside, mut is_whole) = (sent.is_aside(), true);
-        self.complete(sent, |id, silence| {
+        self.complete(sent, |id, shows_outage| {
             let reply = replies.next_if(|reply: &OperationReply| reply.id == id);
-            let unknown =
-                (is_old && silence.may_be_unknown).then_some(CommandResult::Unsupported(()));
-            let result = reply.and_then(|reply| reply.result).or(unknown);
-            is_whole &= result.is_some() || !silence.is_failure;
+            let result = reply.and_then(|reply| reply.result);
+            is_whole &= result.is_some() || !shows_outage;
             Completion::Response(Response { result, sent: at })
         });
         match (is_whole, has_marks) {
@@ -299,12 +290,7 @@ impl<A> Link<A> {
 
     fn failed(&mut self, sent: Sent<A>, cause: String) {
         // A worker announces its policy while it is idle too, and is in no outage for that.
-        if !sent.is_aside()
-            || sent
-                .commands
-                .iter()
-                .any(|command| command.silence.is_failure)
-        {
+        if !sent.is_aside() || sent.commands.iter().any(|command| command.shows_outage) {
             self.note_failure(cause);
         }
         self.complete(sent, |_, _| Completion::Response(Response::NONE));
@@ -313,25 +299,34 @@ impl<A> Link<A> {
     fn note_failure(&mut self, cause: String) {
         self.breaker.failed(cause);
         if self.is_down() {
-            let waiting = self.outbox.clear_waiting().into_iter();
-            for addressee in waiting.filter_map(|queued| queued.addressee) {
-                self.fail(addressee);
-            }
+            let waiting = self.outbox.clear_waiting();
+            self.give_up(waiting, || Completion::Response(Response::NONE));
         }
     }
 
-    fn complete(&mut self, sent: Sent<A>, mut completion: impl FnMut(u64, Silence) -> Completion) {
+    fn complete(
+        &mut self,
+        sent: Sent<A>,
+        mut completion: impl FnMut(CommandId, bool) -> Completion,
+    ) {
         (self.outbox).completed(sent.commands.iter().map(|command| command.lane));
         for SentCommand {
             id,
-            silence,
+            shows_outage,
             addressee,
             ..
         } in sent.commands
         {
-            let completion = completion(id, silence);
-            (self.completed).extend(addressee.map(|addressee| (addressee, completion)));
+            let completion = completion(id, shows_outage);
+            (self.completed).extend(addressee.map(|addressee| (addressee, id, completion)));
         }
+    }
+
+    fn give_up(&mut self, unsent: Vec<Queued<A>>, completion: impl Fn() -> Completion) {
+        let completed =
+            |queued: Queued<A>| Some((queued.addressee?, queued.operation.id, completion()));
+        self.completed
+            .extend(unsent.into_iter().filter_map(completed));
     }
 
     /// Returns a line for the log when the link has failed or is mended.
@@ -350,9 +345,8 @@ impl<A> Link<A> {
                 self.failed(sent, cause.to_owned());
             }
         }
-        let shed = self.outbox.tick().into_iter();
-        (self.completed)
-            .extend(shed.filter_map(|queued| Some((queued.addressee?, Completion::Shed))));
+        let shed = self.outbox.tick();
+        self.give_up(shed, || Completion::Shed);
         if self.breaker.takes_probe(now) {
             // A lookup needs both the log's Redis and the cache's.
             self.send_express(Command::Lookup(Lookup {

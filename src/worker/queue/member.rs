@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ragweir_protocol::{self as protocol, Bucket, MEMBERSHIP, QueueNews, QueueState, millis};
 
-use super::place::{Place, Turn};
+use super::place::{Place, Ruling};
 use super::share::Share;
 use crate::outcome::Refusal;
 use crate::policy::OutageMode;
@@ -26,7 +26,7 @@ const MOST_NEWS: usize = 256;
 
 /// A call's id.
 pub type Holder = u64;
-pub type Turns = Vec<(Holder, Turn)>;
+pub type Rulings = Vec<(Holder, Ruling)>;
 
 pub struct Member {
     pub slots: Bucket,
@@ -93,7 +93,7 @@ impl Member {
         self.failures = self.failures.max(FAILURES_TO_GO_ALONE);
     }
 
-    pub fn enter(&mut self, holder: Holder, place: Place, siblings: u32, turns: &mut Turns) {
+    pub fn enter(&mut self, holder: Holder, place: Place, siblings: u32, rulings: &mut Rulings) {
         let count = self
             .waiting_by_tenant
             .entry(place.tenant.clone())
@@ -111,26 +111,26 @@ impl Member {
         self.unsent.push(holder);
         if self.is_alone() {
             match waits_alone {
-                true => self.serve_share(siblings, turns),
-                false => self.grant(holder, true, turns),
+                true => self.serve_share(siblings, rulings),
+                false => self.grant(holder, true, rulings),
             }
             match self.waiting.get_mut(&holder) {
                 Some(waiting) if may_wait => waiting.has_waited = true,
-                _ => self.refuse(holder, refusal, turns),
+                _ => self.refuse(holder, refusal, rulings),
             }
         }
     }
 
     /// Gives up a place or frees a slot. A call that was not made has `used` nothing.
-    pub fn leave(&mut self, holder: Holder, used: u64, siblings: u32, turns: &mut Turns) {
+    pub fn leave(&mut self, holder: Holder, used: u64, siblings: u32, rulings: &mut Rulings) {
         if let Some((id, place)) = self.running.remove(&holder) {
             self.left
-                .push(place.spell(id, used as f64 - place.tokens as f64));
+                .push(place.to_message(id, used as f64 - place.tokens as f64));
         } else {
             self.give_up(holder);
         }
         if self.is_alone() {
-            self.serve_share(siblings, turns);
+            self.serve_share(siblings, rulings);
         }
     }
 
@@ -150,27 +150,27 @@ impl Member {
         self.left.extend(
             waiting
                 .as_ref()
-                .map(|Waiting { place, .. }| place.spell(id, -(place.tokens as f64))),
+                .map(|Waiting { place, .. }| place.to_message(id, -(place.tokens as f64))),
         );
         waiting.is_some()
     }
 
-    fn refuse(&mut self, holder: Holder, refusal: Refusal, turns: &mut Turns) {
+    fn refuse(&mut self, holder: Holder, refusal: Refusal, rulings: &mut Rulings) {
         if self.give_up(holder) {
-            turns.push((holder, Turn::Refused(refusal)));
+            rulings.push((holder, Ruling::Refused(refusal)));
         }
     }
 
-    fn grant(&mut self, holder: Holder, in_outage: bool, turns: &mut Turns) {
+    fn grant(&mut self, holder: Holder, in_outage: bool, rulings: &mut Rulings) {
         if let Some(Waiting {
             place, has_waited, ..
         }) = self.remove(holder)
         {
             self.running
                 .insert(holder, (self.membership.wrapping_add(holder), place));
-            turns.push((
+            rulings.push((
                 holder,
-                Turn::Granted {
+                Ruling::Granted {
                     has_waited,
                     in_outage,
                 },
@@ -178,7 +178,7 @@ impl Member {
         }
     }
 
-    fn serve_share(&mut self, siblings: u32, turns: &mut Turns) {
+    fn serve_share(&mut self, siblings: u32, rulings: &mut Rulings) {
         let share = (self.slots.burst / u64::from(siblings.max(1))).max(1);
         while (self.running.len() as u64) < share
             && let Some(holder) = self.share.next(
@@ -187,29 +187,29 @@ impl Member {
                     .map(|(&holder, waiting)| (holder, &waiting.place)),
             )
         {
-            self.grant(holder, true, turns);
+            self.grant(holder, true, rulings);
         }
     }
 
     /// Another worker's news has given this one a slot.
-    pub fn hear_of_grant(&mut self, id: u64, now: Time, turns: &mut Turns) {
+    pub fn hear_of_grant(&mut self, id: u64, now: Time, rulings: &mut Rulings) {
         let holder = id.wrapping_sub(self.membership);
         if let (Some(waiting), true) = (
             self.waiting.get_mut(&holder),
             self.trusted_until.is_some_and(|end| now < end),
         ) {
             waiting.has_waited = true;
-            self.grant(holder, false, turns);
+            self.grant(holder, false, rulings);
         }
     }
 
-    pub fn tick(&mut self, now: Time, siblings: u32, turns: &mut Turns) {
+    pub fn tick(&mut self, now: Time, siblings: u32, rulings: &mut Rulings) {
         if self.is_alone() {
             // A route that does not limit by shares decides for itself.
             for holder in self.holders(|waiting| waiting.place.outage != OutageMode::Local) {
-                self.grant(holder, true, turns);
+                self.grant(holder, true, rulings);
             }
-            self.serve_share(siblings, turns);
+            self.serve_share(siblings, rulings);
             self.waiting
                 .values_mut()
                 .for_each(|waiting| waiting.has_waited = true);
@@ -221,7 +221,7 @@ impl Member {
         for holder in self.holders(|waiting| {
             waiting.has_waited && waiting.place.deadline.is_none_or(|end| now >= end)
         }) {
-            self.refuse(holder, Refusal::QueueTimeout, turns);
+            self.refuse(holder, Refusal::QueueTimeout, rulings);
         }
     }
 
@@ -273,7 +273,7 @@ impl Member {
                     Some(_) if *has_waited => u32::MAX,
                     Some(_) => place.most_waiting,
                 },
-                ..place.spell(self.membership.wrapping_add(*holder), place.tokens as f64)
+                ..place.to_message(self.membership.wrapping_add(*holder), place.tokens as f64)
             })
         };
         let is_renewal = now >= self.next_renewal || self.failures > 0;
@@ -304,7 +304,7 @@ impl Member {
         state: Option<QueueState>,
         sent: Time,
         now: Time,
-        turns: &mut Turns,
+        rulings: &mut Rulings,
     ) {
         let (entered, left) = self.on_its_way.take().unwrap_or_default();
         let Some(state) = state else {
@@ -330,7 +330,7 @@ impl Member {
         for id in state.granted {
             let holder = id.wrapping_sub(self.membership);
             if self.waiting.contains_key(&holder) && !self.has_lost_track(now) {
-                self.grant(holder, false, turns);
+                self.grant(holder, false, rulings);
             } else if !self.running.contains_key(&holder)
                 && self.left.iter().all(|place| place.id != id)
             {
@@ -342,9 +342,9 @@ impl Member {
         }
         for id in state.turned_away {
             let holder = id.wrapping_sub(self.membership);
-            turns.extend(
+            rulings.extend(
                 self.remove(holder)
-                    .map(|waiting| (holder, Turn::Refused(waiting.place.refusal()))),
+                    .map(|waiting| (holder, Ruling::Refused(waiting.place.refusal()))),
             );
         }
         for holder in entered {

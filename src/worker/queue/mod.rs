@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use ragweir_protocol::{CommandResult, QueueNews};
 
-use self::member::{Holder, Member, Turns};
-pub use self::place::{Place, Turn};
+use self::member::{Holder, Member, Rulings};
+pub use self::place::{Place, Ruling};
 use super::effect::TICK;
 use super::limits::BucketRef;
 use super::response::Response;
@@ -26,7 +26,7 @@ pub struct Queues {
     by_membership: Map<u64, QueueName>,
     /// Those that have news for Redis.
     due: BTreeSet<QueueName>,
-    turns: Turns,
+    rulings: Rulings,
     /// When grants may next be awaited. `None` while they are.
     next_await: Option<Time>,
     siblings: u32,
@@ -41,7 +41,7 @@ impl Queues {
             members: seed.map(),
             by_membership: seed.map(),
             due: BTreeSet::new(),
-            turns: Vec::new(),
+            rulings: Vec::new(),
             next_await: Some(Time::LONG_AGO),
             siblings: 1,
             is_down: false,
@@ -52,7 +52,7 @@ impl Queues {
         self.siblings = workers;
     }
 
-    /// Its turn comes through [`Self::take_turns`]. Once it is granted, it must [`Self::leave`].
+    /// Its turn comes through [`Self::take_rulings`]. Once it is granted, it must [`Self::leave`].
     pub fn enter(&mut self, bucket: &BucketRef, holder: Holder, place: Place, now: Time) {
         let member = self
             .members
@@ -66,13 +66,13 @@ impl Queues {
         if self.is_down {
             member.go_alone();
         }
-        member.enter(holder, place, self.siblings, &mut self.turns);
+        member.enter(holder, place, self.siblings, &mut self.rulings);
         self.review(bucket.name(), now);
     }
 
     pub fn leave(&mut self, bucket: &BucketRef, holder: Holder, used: u64, now: Time) {
         if let Some(member) = self.members.get_mut(bucket.name()) {
-            member.leave(holder, used, self.siblings, &mut self.turns);
+            member.leave(holder, used, self.siblings, &mut self.rulings);
             self.review(bucket.name(), now);
         }
     }
@@ -89,8 +89,8 @@ impl Queues {
         }
     }
 
-    pub fn take_turns(&mut self) -> Turns {
-        std::mem::take(&mut self.turns)
+    pub fn take_rulings(&mut self) -> Rulings {
+        std::mem::take(&mut self.rulings)
     }
 
     pub fn has_news(&self) -> bool {
@@ -129,7 +129,7 @@ impl Queues {
             Some(CommandResult::Queued(state)) => Some(state),
             _ => None,
         };
-        member.answered(state, response.sent, now, &mut self.turns);
+        member.answered(state, response.sent, now, &mut self.rulings);
         self.review(name, now);
     }
 
@@ -150,7 +150,7 @@ impl Queues {
         for grant in heard.grants {
             let name = self.by_membership.get(&grant.membership);
             if let Some(member) = name.and_then(|name| self.members.get_mut(name)) {
-                member.hear_of_grant(grant.id, now, &mut self.turns);
+                member.hear_of_grant(grant.id, now, &mut self.rulings);
             }
         }
     }
@@ -162,7 +162,7 @@ impl Queues {
                 if is_down {
                     member.go_alone();
                 }
-                member.tick(now, self.siblings, &mut self.turns);
+                member.tick(now, self.siblings, &mut self.rulings);
             }
             self.review(&name, now);
         }

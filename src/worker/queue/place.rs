@@ -23,14 +23,14 @@ pub struct Place {
 
 /// What comes of a place.
 #[derive(Clone, Copy)]
-pub enum Turn {
+pub enum Ruling {
     Granted { has_waited: bool, in_outage: bool },
     Refused(Refusal),
 }
 
 impl Place {
     /// `tokens` are to be charged to its tenant's turn.
-    pub fn spell(&self, id: u64, tokens: f64) -> protocol::Place {
+    pub fn to_message(&self, id: u64, tokens: f64) -> protocol::Place {
         protocol::Place {
             id,
             tenant: self.tenant.to_string(),

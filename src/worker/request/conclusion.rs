@@ -9,10 +9,12 @@ use crate::headers::Headers;
 use crate::outcome::{Outcome, Refusal, Staleness};
 use crate::policy::{OnWaitTimeout, Route, Unit};
 use crate::reply::{self, Replayed, Reply};
-use crate::worker::accounts::Counted;
+use crate::worker::accounts::UsageEntry;
+use crate::worker::budgets::Claim;
 use crate::worker::cache::Vouched;
 use crate::worker::effect::{Decision, RequestId};
 use crate::worker::event::Resolution;
+use crate::worker::guards::Guards;
 use crate::worker::limits::{Charges, Closing};
 use crate::worker::report::Tokens;
 use crate::worker::services::Services;
@@ -40,7 +42,13 @@ impl<'a> Client<'a> {
         }
     }
 
-    pub fn reply(&self, resolution: Resolution, charges: &mut Charges, services: &mut Services) {
+    pub fn reply(
+        &self,
+        resolution: Resolution,
+        charges: &mut Charges,
+        guards: &mut Guards,
+        services: &mut Services,
+    ) {
         let (outcome, mut reply) = match &resolution {
             Resolution::Answer(answer, outcome) => {
                 self.replay(answer, *outcome, FAILING_BACKEND, services)
@@ -56,20 +64,20 @@ impl<'a> Client<'a> {
             ),
             Resolution::OverLimit(over) => {
                 let reply =
-                    Reply::over_limit(self.limit(over.place), over.wait, services.random.f64());
+                    Reply::over_limit(self.limit(over.index), over.wait, services.random.f64());
                 (Outcome::Refused(Refusal::RateLimitExceeded), reply)
             }
             Resolution::OverBudget(over) => {
                 let reply = Reply::over_budget(
-                    self.limit(over.place),
+                    self.limit(over.index),
                     over.resets_in,
                     services.random.f64(),
                 );
                 (Outcome::Refused(Refusal::InsufficientQuota), reply)
             }
-            &Resolution::Unqueued(refusal, place) => (
+            &Resolution::Unqueued(refusal, index) => (
                 Outcome::Refused(refusal),
-                Reply::unqueued(refusal, self.limit(place), services.random.f64()),
+                Reply::unqueued(refusal, self.limit(index), services.random.f64()),
             ),
             Resolution::Denied(denial) => {
                 (Outcome::Refused(denial.kind().1), Reply::denied(denial))
@@ -99,10 +107,10 @@ impl<'a> Client<'a> {
                 _ => unavailable(Refusal::WaitTimeout, services),
             },
         };
-        self.account_for(&resolution, outcome, charges, services);
+        self.account_for(&resolution, outcome, charges, guards, services);
         let mut retry_after = None;
         if let Outcome::Refused(_) = outcome {
-            services.close_charges(charges, Closing::Refused);
+            guards.close_charges(charges, Closing::Refused, services);
             retry_after = reply.headers.number("retry-after");
         }
         if self.time_in_queue.is_some() {
@@ -116,11 +124,11 @@ impl<'a> Client<'a> {
             Resolution::Follow(_, token) => Decision::Relay(token, reply),
             _ => Decision::Reply(reply),
         };
-        services.decide(self.id, decision);
+        services.mail.decide(self.id, decision);
     }
 
-    fn limit(&self, place: usize) -> &str {
-        self.route.limits.get(place).map_or("", |limit| &limit.name)
+    fn limit(&self, index: usize) -> &str {
+        self.route.limits.get(index).map_or("", |limit| &limit.name)
     }
 
     fn account_for(
@@ -128,59 +136,69 @@ impl<'a> Client<'a> {
         resolution: &Resolution,
         outcome: Outcome,
         charges: &Charges,
+        guards: &mut Guards,
         services: &mut Services,
     ) {
-        let mut counted = Counted {
+        let mut entry = UsageEntry {
+            plan: charges.plan(),
             model: self.model,
             requests: 1,
-            ..Counted::default()
+            ..UsageEntry::default()
         };
         if let Resolution::Answer(cached, _)
         | Resolution::StandIn(cached, _)
         | Resolution::Follow(cached, _) = resolution
         {
-            counted.hits = 1;
+            entry.hits = 1;
             if let Some(consumption) = &cached.answer.consumption {
-                (counted.model, counted.asked_model) =
-                    (&consumption.model, &consumption.asked_model);
-                counted.saved =
+                (entry.model, entry.asked_model) = (&consumption.model, &consumption.asked_model);
+                entry.saved =
                     (outcome != Outcome::Stale(Staleness::IfError)).then_some(&consumption.tokens);
             }
         }
         if let Outcome::Refused(refusal) = outcome {
-            let place = match resolution {
-                Resolution::OverLimit(over) => Some(over.place),
-                Resolution::OverBudget(over) => Some(over.place),
-                Resolution::Unqueued(_, place) => Some(*place),
+            let index = match resolution {
+                Resolution::OverLimit(over) => Some(over.index),
+                Resolution::OverBudget(over) => Some(over.index),
+                Resolution::Unqueued(_, index) => Some(*index),
                 _ => None,
             };
-            place.inspect(|&place| services.report.over_limit(self.route, place));
-            counted.refused = 1;
-            services.note_refusal(
+            index.inspect(|&index| services.report.over_limit(self.route, index));
+            entry.refused = 1;
+            services.accounts.note_refusal(
                 self.route,
                 self.tenant,
                 refusal,
-                place.map_or("", |place| self.limit(place)),
+                index.map_or("", |index| self.limit(index)),
+                services.now,
             );
         } else if let Resolution::StandIn(..) = resolution {
             // Its call has counted it.
-            counted.requests = 0;
+            entry.requests = 0;
         } else {
             for budget in charges
                 .budgets()
                 .iter()
                 .filter(|budget| budget.limit.unit == Unit::Requests)
             {
-                services.use_budget(
-                    budget,
-                    self.tenant,
+                let (one, owner) = (
                     Amount::of_count(1),
-                    false,
+                    services
+                        .accounts
+                        .owner(budget.limit.all_tenants, self.tenant),
+                );
+                guards.charge_budget(
+                    &Claim::new(budget, one, false),
+                    one,
+                    &owner,
                     services.now,
+                    services,
                 );
             }
         }
-        services.count(self.route, self.tenant, charges, counted, services.now);
+        services
+            .accounts
+            .count(self.route, self.tenant, &entry, services.now);
     }
 
     fn replay(

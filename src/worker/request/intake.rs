@@ -15,6 +15,7 @@ use crate::request::{Asked, Freshness};
 use crate::worker::cache::Vouched;
 use crate::worker::effect::{Decision, RequestId};
 use crate::worker::event::Resolution;
+use crate::worker::guards::Guards;
 use crate::worker::info::{Arrival, Caching, PassingPrompt, RequestInfo};
 use crate::worker::limits::Charges;
 use crate::worker::services::Services;
@@ -26,6 +27,7 @@ pub fn take_in(
     id: RequestId,
     asked: &Asked<'_>,
     passing_prompt: Option<PassingPrompt>,
+    guards: &mut Guards,
     services: &mut Services,
 ) -> Option<(RequestInfo, Charges, bool)> {
     let route = asked.route;
@@ -50,18 +52,18 @@ pub fn take_in(
         }
     };
     services.report.arrived(id, Some(&tenant));
-    let is_informed = services.knows_settings();
+    let is_informed = guards.refresh_settings(services);
     let holder = services.token();
-    let settings = services.settings.of(&tenant, &services.policy);
+    let settings = guards.settings.of(&tenant, &services.policy);
     let mut charges = Charges::new(asked, &tenant, holder, settings);
     let is_suspended = settings.is_some_and(|settings| settings.suspended);
     let refusal = is_informed
-        .then(|| known_refusal(is_suspended, &mut charges, services))
+        .then(|| known_refusal(is_suspended, &mut charges, guards, services))
         .flatten();
     if let Some(refusal) =
         refusal.or_else(|| objects::check_call(asked).err().map(Resolution::Denied))
     {
-        Client::unread(id, route, &tenant).reply(refusal, &mut charges, services);
+        Client::unread(id, route, &tenant).reply(refusal, &mut charges, guards, services);
         return None;
     }
     let arrival = arrival(asked, tenant.clone(), passing_prompt, services);
@@ -70,7 +72,12 @@ pub fn take_in(
         && let Some(hit) = local_hit(route, &arrival, services)
     {
         let resolution = Resolution::Answer(hit, Outcome::Hit(Tier::Local));
-        Client::unread(id, route, &arrival.tenant).reply(resolution, &mut charges, services);
+        Client::unread(id, route, &arrival.tenant).reply(
+            resolution,
+            &mut charges,
+            guards,
+            services,
+        );
         services.keep_marks_recent();
         return None;
     }
@@ -80,6 +87,7 @@ pub fn take_in(
             Client::unread(id, route, &tenant).reply(
                 Resolution::Denied(denial),
                 &mut charges,
+                guards,
                 services,
             );
             None
@@ -91,14 +99,15 @@ pub fn take_in(
 pub fn known_refusal(
     is_suspended: bool,
     charges: &mut Charges,
+    guards: &mut Guards,
     services: &mut Services,
 ) -> Option<Resolution> {
     if is_suspended {
         return Some(Resolution::Suspended);
     }
-    services.limits.arrive(charges, services.now);
+    guards.limits.arrive(charges, services.now);
     (charges.are_due() && !services.link.is_down()).then_some(())?;
-    services
+    guards
         .limits
         .known_refusal(charges, services.now)
         .map(Resolution::OverLimit)
@@ -109,10 +118,21 @@ pub fn deny(id: RequestId, route: &Route, denial: &Denial, services: &mut Servic
     refuse(id, route, denial.kind().1, Reply::denied(denial), services);
 }
 
-pub fn refuse_body(id: RequestId, route: &Route, tenant: &Rc<str>, services: &mut Services) {
+pub fn refuse_body(
+    id: RequestId,
+    route: &Route,
+    tenant: &Rc<str>,
+    guards: &mut Guards,
+    services: &mut Services,
+) {
     services.report.arrived(id, Some(tenant));
     let overloaded = Resolution::Overloaded(Overload::Bodies);
-    Client::unread(id, route, tenant).reply(overloaded, &mut Charges::none(tenant), services);
+    Client::unread(id, route, tenant).reply(
+        overloaded,
+        &mut Charges::none(tenant),
+        guards,
+        services,
+    );
 }
 
 fn refuse(id: RequestId, route: &Route, refusal: Refusal, reply: Reply, services: &mut Services) {
@@ -120,7 +140,7 @@ fn refuse(id: RequestId, route: &Route, refusal: Refusal, reply: Reply, services
     services
         .report
         .outcome(id, route, Outcome::Refused(refusal), services.now);
-    services.decide(id, Decision::Reply(reply));
+    services.mail.decide(id, Decision::Reply(reply));
 }
 
 fn arrival(
@@ -137,7 +157,7 @@ fn arrival(
         .as_ref()
         .map(|cache| match asked.route.items {
             None => {
-                let known = services.known_keys.key(asked, cache, &tenant)?;
+                let known = services.cache.known_keys.key(asked, cache, &tenant)?;
                 if known.differs_by_credentials {
                     services
                         .report
@@ -184,11 +204,12 @@ fn local_hit(route: &Route, arrival: &Arrival, services: &Services) -> Option<Vo
     if cache.conversation.is_some() || cache.hot.is_some() {
         return None;
     }
-    let answer = services.local.fresh(&keyed.key, services.now)?;
+    let answer = services.cache.local.fresh(&keyed.key, services.now)?;
     answer
         .suits(arrival.freshness, services.now)
         .then_some(())?;
     services
+        .cache
         .marks
         .vouch_for(answer, &arrival.tenant, arrival.started)
 }

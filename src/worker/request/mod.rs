@@ -13,15 +13,17 @@ use ragweir_protocol::{Command, CommandResult, Digest};
 use self::conclusion::Client;
 use self::intake::known_refusal;
 pub use self::intake::{deny, refuse_body, take_in};
-use super::batch::Batch;
 use super::effect::RequestId;
+use super::embeddings::{EmbeddingBatch, Next};
 use super::event::{
     Addressee, CallEvent, CallId, Fill, FlightEvent, FlightId, Order, Reach, RequestEvent,
     Resolution, Sender, Waiter,
 };
+use super::fill;
+use super::guards::Guards;
 use super::info::{Caching, RequestInfo};
 use super::limits::{Charges, Closing};
-use super::response::Response;
+use super::response::{Awaited, CommandId, Response};
 use super::services::Services;
 use crate::key;
 use crate::outcome::{Bypass, Miss, Outcome, Overload, Refusal, Tier};
@@ -35,7 +37,10 @@ pub struct Request {
     charges: Charges,
     /// A digest of the conversation's earlier questions.
     history: Option<Bytes>,
-    batch: Option<Box<Batch>>,
+    batch: Option<Box<EmbeddingBatch>>,
+    pub awaited: Awaited,
+    /// What it is about to reply with.
+    resolution: Option<Resolution>,
     time_in_queue: Option<Duration>,
     state: State,
 }
@@ -48,7 +53,7 @@ enum State {
     /// The bridge is taking from its buckets, or bringing recent marks.
     Admitting,
     /// Its client left while it was `Admitting`, and it may yet be owed a refund.
-    Abandoned,
+    Refunding,
     /// The bridge is recording its question in its conversation.
     Recalling,
     /// The bridge is bringing a page of its inputs' vectors.
@@ -70,6 +75,8 @@ impl Request {
             charges,
             history: None,
             batch: None,
+            awaited: Awaited::default(),
+            resolution: None,
             time_in_queue: None,
             state: if is_informed {
                 State::New
@@ -80,36 +87,41 @@ impl Request {
     }
 
     #[rustfmt::skip]
-    pub fn step(&mut self, event: RequestEvent, services: &mut Services) {
+    pub fn step(&mut self, event: RequestEvent, guards: &mut Guards, services: &mut Services) {
         use RequestEvent::*;
         use State::*;
         self.state = match (self.state, event) {
             // Once admitted it is Recalling, in a conversation. Then `seek` makes it Waiting, Forwarded or Done.
-            (New,       Arrived)          => self.admit(services),
-            (Learning,  Arrived)          => { services.settings.wait(self.id); Learning }
-            (Learning,  Learnt(reach))    => self.learnt(reach, services),
+            (New,       Arrived)          => self.admit(guards, services),
+            (Learning,  Arrived)          => { guards.settings.wait(self.id); Learning }
+            (Learning,  Learnt(reach))    => self.learnt(reach, guards, services),
             (Learning,  ClientLeft(_))    => Done,
-            (Admitting, Bridge(response)) => self.pay(&response, services),
-            (Admitting, ClientLeft(_))    => Abandoned,
-            (Abandoned, Bridge(response)) => { self.refund_if_refused(&response, services); Done }
+            (Admitting, Bridge(response)) => self.pay(&response, guards, services),
+            (Admitting, ClientLeft(_))    => Refunding,
+            (Refunding, Bridge(response)) => { self.refund_if_refused(&response, guards, services); Done }
             (Recalling, Bridge(response)) => self.recalled(response, services),
-            (Fetching, Bridge(response)) => self.fetched(response, services),
+            (Fetching,  Bridge(response)) => self.fetched(response, services),
             (Recalling | Fetching, ClientLeft(_)) => Done,
-            (Abandoned, Shed)             => Done,
-            (Admitting | Recalling | Fetching, Shed) => self.conclude(Resolution::Overloaded(Overload::Commands), services),
+            (Refunding, Shed)             => Done,
+            (Admitting | Recalling | Fetching, Shed) => self.conclude(Resolution::Overloaded(Overload::Commands)),
 
             (Waiting { .. }, NotTaken(waiter))             => self.wait_in_new_flight(waiter, services),
             (Waiting { .. }, Resolved(resolution, reach))  => self.resolve(resolution, reach, services),
             (Waiting { .. }, SentOn(outcome, fill, reach)) => self.forward(outcome, Some(fill), reach, services),
-            (Waiting { flight, since }, ClientLeft(_))     => { services.tell_flight(flight, FlightEvent::Leave(self.id, since)); Done }
+            (Waiting { flight, since }, ClientLeft(_))     => { services.mail.tell_flight(flight, FlightEvent::Leave(self.id, since)); Done }
 
-            (Forwarded(call), Decided(decision)) => { services.decide(self.id, decision); Forwarded(call) }
-            (Forwarded(_), CallResolved(resolution, charges, waited)) => { (self.charges, self.time_in_queue) = (charges, waited); self.conclude(resolution, services) }
-            (Forwarded(_), CallEnded)                         => Done,
-            (Forwarded(call), ClientLeft(departure))          => { services.tell_call(call, CallEvent::ClientLeft(departure)); Done }
+            (Forwarded(call), Decided(decision)) => { services.mail.decide(self.id, decision); Forwarded(call) }
+            (Forwarded(_), CallResolved(resolution, charges, waited)) => { (self.charges, self.time_in_queue) = (charges, waited); self.conclude(resolution) }
+            (Forwarded(_), CallEnded)                => Done,
+            (Forwarded(call), ClientLeft(departure)) => { services.mail.tell_call(call, CallEvent::ClientLeft(departure)); Done }
 
             (state, _) => state,
         };
+        if let Some(resolution) = self.resolution.take() {
+            let model = self.info.model.as_deref().unwrap_or_default();
+            let client = Client { model, time_in_queue: self.time_in_queue, ..Client::unread(self.id, &self.info.route, &self.info.tenant) };
+            client.reply(resolution, &mut self.charges, guards, services);
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -127,25 +139,29 @@ impl Request {
         }
     }
 
-    fn ask(&self, command: Command, services: &mut Services) -> Option<u64> {
-        (services.link).ask(command, &self.info.tenant, Addressee::Request(self.id))
+    fn ask(&self, command: Command, services: &mut Services) -> CommandId {
+        let command = services
+            .link
+            .ask(command, &self.info.tenant, Addressee::Request(self.id));
+        self.awaited.set(command);
+        command
     }
 
-    fn learnt(&mut self, reach: Reach, services: &mut Services) -> State {
-        let settings = services.settings.of(&self.info.tenant, &services.policy);
+    fn learnt(&mut self, reach: Reach, guards: &mut Guards, services: &mut Services) -> State {
+        let settings = guards.settings.of(&self.info.tenant, &services.policy);
         self.charges.apply(settings);
         let is_suspended = settings.is_some_and(|settings| settings.suspended);
         match (
-            known_refusal(is_suspended, &mut self.charges, services),
+            known_refusal(is_suspended, &mut self.charges, guards, services),
             reach,
         ) {
-            (Some(refusal), _) => self.conclude(refusal, services),
-            (None, Reach::Bridge) => self.admit(services),
-            (None, Reach::Outage) => self.pay(&Response::NONE, services),
+            (Some(refusal), _) => self.conclude(refusal),
+            (None, Reach::Bridge) => self.admit(guards, services),
+            (None, Reach::Outage) => self.pay(&Response::NONE, guards, services),
         }
     }
 
-    fn admit(&mut self, services: &mut Services) -> State {
+    fn admit(&mut self, guards: &mut Guards, services: &mut Services) -> State {
         let info = self.info.clone();
         let (key_to_look_up, needs_marks) = match info.caching {
             _ if info.turn.is_some() => (None, false),
@@ -154,23 +170,25 @@ impl Request {
             Caching::Refetch(_) => (None, true),
             Caching::Items(_) => (None, false),
             Caching::Lookup(keyed) => {
-                let local = services.local.fresh(&keyed.key, services.now);
-                let is_likely_hit =
-                    local.is_some_and(|answer| services.marks.leave_alone(answer, &info.tenant));
+                let local = services.cache.local.fresh(&keyed.key, services.now);
+                let is_likely_hit = local
+                    .is_some_and(|answer| services.cache.marks.leave_alone(answer, &info.tenant));
                 ((!is_likely_hit).then_some(keyed.key), is_likely_hit)
             }
         };
         if self.charges.are_due() {
-            let take = services.limits.take(&self.charges, services.now);
+            let take = guards.limits.take(&self.charges, services.now);
             let take = self.ask(Command::Take(take), services);
             // The lookup shares the take's callout. The request joins its flight once admitted.
-            if let Some((take, key)) = take.zip(key_to_look_up)
-                && services.joinable_flight(&key).is_none()
+            if let Some(key) = key_to_look_up.filter(|_| !services.link.is_down())
+                && services.mail.joinable_flight(&key).is_none()
             {
-                services.open_flight(key, info, FlightEvent::LookAfterTake(take));
+                services
+                    .mail
+                    .open_flight(key, info, FlightEvent::LookAfterTake(take));
             }
             State::Admitting
-        } else if needs_marks && !services.marks.cover(services.now) {
+        } else if needs_marks && !services.cache.marks.cover(services.now) {
             self.ask(Command::Sync(()), services);
             State::Admitting
         } else {
@@ -178,26 +196,34 @@ impl Request {
         }
     }
 
-    fn pay(&mut self, response: &Response, services: &mut Services) -> State {
+    fn pay(&mut self, response: &Response, guards: &mut Guards, services: &mut Services) -> State {
         let (reach, mode) = (Reach::after(response), self.info.route.outage.mode);
-        match services
+        match guards
             .limits
             .pay(&mut self.charges, response, mode, services.now)
         {
             Ok(()) => self.admitted(reach, services),
             // A share is no verdict on the tenant, on a route that does not limit by shares.
             Err(_) if reach == Reach::Outage && mode == OutageMode::Deny => {
-                self.conclude(Resolution::Unavailable(Refusal::Outage), services)
+                self.conclude(Resolution::Unavailable(Refusal::Outage))
             }
-            Err(over) => self.conclude(Resolution::OverLimit(over), services),
+            Err(over) => self.conclude(Resolution::OverLimit(over)),
         }
     }
 
-    fn refund_if_refused(&mut self, response: &Response, services: &mut Services) {
+    fn refund_if_refused(
+        &mut self,
+        response: &Response,
+        guards: &mut Guards,
+        services: &mut Services,
+    ) {
         let mode = self.info.route.outage.mode;
-        if let Err(over) = (services.limits).pay(&mut self.charges, response, mode, services.now) {
-            services.report.over_limit(&self.info.route, over.place);
-            services.close_charges(&mut self.charges, Closing::Refused);
+        if let Err(over) = guards
+            .limits
+            .pay(&mut self.charges, response, mode, services.now)
+        {
+            services.report.over_limit(&self.info.route, over.index);
+            guards.close_charges(&mut self.charges, Closing::Refused, services);
         }
     }
 
@@ -207,7 +233,7 @@ impl Request {
             (Some(_), Reach::Outage) => self.forward_unrecorded(reach, services),
             (Some((turn, cache)), Reach::Bridge) => {
                 let recall =
-                    (services.conversations).recall(&turn.conversation, turn.question, cache);
+                    (services.cache.conversations).recall(&turn.conversation, turn.question, cache);
                 self.ask(Command::Recall(recall), services);
                 State::Recalling
             }
@@ -218,7 +244,7 @@ impl Request {
         let Some(CommandResult::Recalled(history)) = response.result else {
             return self.forward_unrecorded(Reach::after(&response), services);
         };
-        if services.conversations.are_in_doubt(self.info.started) {
+        if services.cache.conversations.are_in_doubt(self.info.started) {
             return self.forward(
                 Outcome::Bypass(Bypass::Outage),
                 None,
@@ -233,7 +259,11 @@ impl Request {
 
     fn forward_unrecorded(&mut self, reach: Reach, services: &mut Services) -> State {
         if let Some(turn) = &self.info.turn {
-            (services.conversations).open_gap(turn.conversation, &self.info.route, services.now);
+            (services.cache.conversations).open_gap(
+                turn.conversation,
+                &self.info.route,
+                services.now,
+            );
         }
         self.forward(Outcome::Bypass(Bypass::Outage), None, reach, services)
     }
@@ -250,18 +280,22 @@ impl Request {
                 return self.forward(Outcome::Bypass(Bypass::Outage), None, reach, services);
             }
             Caching::Items(_) => {
-                let batch = Batch::new(services.capacity.answers.open(&self.info.tenant));
+                let batch = EmbeddingBatch::new(services.capacity.answers.open(&self.info.tenant));
                 return self.fetch(Box::new(batch), services);
             }
             Caching::Lookup(keyed) => self.within_history(&keyed.key),
         };
-        services.hot.count(key, &self.info, services.now);
-        let Some(hit) = services.local_hit(&key, &self.info, reach) else {
+        services.cache.hot.count(key, &self.info, services.now);
+        let Some(hit) =
+            services
+                .cache
+                .local_hit(&key, &self.info, reach == Reach::Outage, services.now)
+        else {
             return self.wait(key, reach, services);
         };
-        services.hot.note(&key, &hit);
+        services.cache.hot.note(&key, &hit);
         services.keep_marks_recent();
-        self.conclude(Resolution::Answer(hit, Outcome::Hit(Tier::Local)), services)
+        self.conclude(Resolution::Answer(hit, Outcome::Hit(Tier::Local)))
     }
 
     fn fetched(&mut self, response: Response, services: &mut Services) -> State {
@@ -269,19 +303,16 @@ impl Request {
         let (Some(CommandResult::Items(page)), Some(mut batch)) =
             (response.result, self.batch.take())
         else {
-            if reach == Reach::Bridge {
-                services.report.old_bridge(services.now);
-            }
             return self.forward(Outcome::Bypass(Bypass::Outage), None, reach, services);
         };
         match batch.learn(*page, response.sent, &self.info) {
             true => self.fetch(batch, services),
-            false => self.conclude(Resolution::Overloaded(Overload::Bodies), services),
+            false => self.conclude(Resolution::Overloaded(Overload::Bodies)),
         }
     }
 
     /// Asks for the next page of vectors. After the last, it answers, or sends the missing inputs on.
-    fn fetch(&mut self, mut batch: Box<Batch>, services: &mut Services) -> State {
+    fn fetch(&mut self, batch: Box<EmbeddingBatch>, services: &mut Services) -> State {
         let info = self.info.clone();
         let Some(inputs) = &info.inputs else {
             return self.forward(
@@ -291,44 +322,28 @@ impl Request {
                 services,
             );
         };
-        if let Some(page) = batch.next_page(inputs, &info) {
-            self.ask(Command::FetchItems(page), services);
-            self.batch = Some(batch);
-            return State::Fetching;
-        }
-        batch.drop_outdated(inputs, &mut services.spaces, services.now);
-        if batch.missing().is_empty() {
-            let hit = batch
-                .make_room_to_join(inputs)
-                .then(|| batch.hit(inputs, &info, services.now))
-                .flatten();
-            let hit =
-                hit.and_then(|hit| services.marks.vouch_for(&hit, &info.tenant, info.started));
-            if hit.is_some() {
-                services
-                    .capacity
-                    .keep_while_written(batch.into_loan(), services.now);
-            }
-            let resolution = hit.map_or(Resolution::Overloaded(Overload::Bodies), |hit| {
-                Resolution::Answer(hit, Outcome::Hit(Tier::Redis))
-            });
-            return self.conclude(resolution, services);
-        }
-        let body = batch.plan(
+        let may_edit = services.policy.hold_headers() && info.route.mode.rules().edits;
+        match batch.next(
             inputs,
-            services.policy.hold_headers() && info.route.mode.rules().edits,
-        );
-        info.narrow_to(inputs.tokens(&batch.asked).sum());
-        let miss = match batch.asked.len() < inputs.distinct.len() {
-            _ if info.freshness.refetches() => Miss::NoCache,
-            true => Miss::Partial,
-            false => Miss::Absent,
-        };
-        let order = Order {
-            batch: Some((batch, body.map(Bytes::from))),
-            ..self.order(Outcome::Miss(miss), None)
-        };
-        State::Forwarded(services.begin_call(order, Reach::Bridge))
+            &info,
+            may_edit,
+            (&mut services.cache, &mut services.capacity),
+            services.now,
+        ) {
+            Next::Page(batch, page) => {
+                self.batch = Some(batch);
+                self.ask(Command::FetchItems(page), services);
+                State::Fetching
+            }
+            Next::Hit(Some(hit)) => {
+                self.conclude(Resolution::Answer(hit, Outcome::Hit(Tier::Redis)))
+            }
+            Next::Hit(None) => self.conclude(Resolution::Overloaded(Overload::Bodies)),
+            Next::Call(batch, miss) => {
+                self.batch = Some(batch);
+                self.forward(Outcome::Miss(miss), None, Reach::Bridge, services)
+            }
+        }
     }
 
     fn wait(&mut self, key: Digest, reach: Reach, services: &mut Services) -> State {
@@ -340,10 +355,10 @@ impl Request {
             reach,
             is_short_of_tokens: self.charges.are_short_of(self.info.forecast()),
         };
-        let Some(flight) = services.joinable_flight(&key) else {
+        let Some(flight) = services.mail.joinable_flight(&key) else {
             return self.wait_in_new_flight(waiter, services);
         };
-        services.tell_flight(flight, FlightEvent::Join(waiter));
+        services.mail.tell_flight(flight, FlightEvent::Join(waiter));
         State::Waiting {
             flight,
             since: services.now,
@@ -351,7 +366,10 @@ impl Request {
     }
 
     fn wait_in_new_flight(&self, waiter: Waiter, services: &mut Services) -> State {
-        let flight = services.open_flight(waiter.key, self.info.clone(), FlightEvent::Join(waiter));
+        let flight =
+            services
+                .mail
+                .open_flight(waiter.key, self.info.clone(), FlightEvent::Join(waiter));
         State::Waiting {
             flight,
             since: services.now,
@@ -363,13 +381,13 @@ impl Request {
             Resolution::Answer(answer, _) if !answer.suits(self.info.freshness, services.now) => {
                 self.refetch(reach, services)
             }
-            _ => self.conclude(resolution, services),
+            _ => self.conclude(resolution),
         }
     }
 
     fn refetch(&mut self, reach: Reach, services: &mut Services) -> State {
         let key = (self.info.caching.keyed()).map(|keyed| self.within_history(&keyed.key));
-        let mut fill = key.map(|key| services.fill_alone(key, reach, None));
+        let mut fill = key.map(|key| fill::alone(key, reach, None, services));
         fill.iter_mut().for_each(|fill| fill.is_refetch = true);
         self.forward(Outcome::Miss(Miss::NoCache), fill, reach, services)
     }
@@ -381,30 +399,23 @@ impl Request {
         reach: Reach,
         services: &mut Services,
     ) -> State {
-        State::Forwarded(services.begin_call(self.order(outcome, fill), reach))
-    }
-
-    fn order(&mut self, outcome: Outcome, fill: Option<Box<Fill>>) -> Order {
-        Order {
+        let order = Order {
+            id: services.mail.next_call_id(),
             sender: Sender::Client(self.id),
             info: self.info.clone(),
             charges: self.charges.take(),
+            reach,
+            began: services.now,
             outcome,
             fill,
-            batch: None,
-        }
+            batch: self.batch.take(),
+            time_in_queue: None,
+        };
+        State::Forwarded(services.mail.begin_call(order))
     }
 
-    fn conclude(&mut self, resolution: Resolution, services: &mut Services) -> State {
-        let (route, tenant) = (&self.info.route, &self.info.tenant);
-        Client {
-            id: self.id,
-            route,
-            tenant,
-            model: self.info.model.as_deref().unwrap_or_default(),
-            time_in_queue: self.time_in_queue,
-        }
-        .reply(resolution, &mut self.charges, services);
+    fn conclude(&mut self, resolution: Resolution) -> State {
+        self.resolution = Some(resolution);
         State::Done
     }
 

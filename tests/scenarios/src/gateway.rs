@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ragweir::internal::{
-    CALL_HEADER, Callout, CalloutId, ChunkAction, Effect, Filter, Finish, HashSecret, Headers,
-    HeadersAction, LIVE_HEADER, MOST_REPLIES, Reply, RequestAction, Sample, StreamId, TICK,
+    CALL_HEADER, Callout, CalloutId, ChunkAction, Effect, Filter, Finish, GatewayMemory,
+    HashSecret, Headers, HeadersAction, LIVE_HEADER, MOST_REPLIES, Reply, RequestAction, Sample,
+    Setup, StreamId, TICK,
 };
 use ragweir::policy::Policy;
 use serde_json::{Value, json};
@@ -31,9 +32,44 @@ pub struct Gateway {
     next_stream: Cell<StreamId>,
     wake: Notify,
     paused_until: Cell<Instant>,
+    shared: Rc<SharedData>,
+    is_dead: Cell<bool>,
+    open_streams: Cell<usize>,
     turn: Cell<Duration>,
     counts: RefCell<BTreeMap<String, i64>>,
     pub log: RefCell<Vec<String>>,
+}
+
+/// What the workers of one Envoy share.
+#[derive(Default)]
+pub struct SharedData {
+    slots: RefCell<BTreeMap<u16, Vec<u8>>>,
+    cut_off_until: Cell<Option<Instant>>,
+}
+
+impl GatewayMemory for SharedData {
+    fn update(&self, slot: u16, change: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
+        let mut slots = self.slots.borrow_mut();
+        let bytes = slots.entry(slot).or_default();
+        *bytes = change(bytes);
+    }
+}
+
+impl SharedData {
+    /// For one of its workers.
+    pub fn setup(self: &Rc<Self>, random_seed: u64) -> Setup<'static> {
+        Setup {
+            random_seed,
+            hash_secret: HashSecret([1; 16]),
+            bridge_secret: None,
+            memory: self.clone(),
+        }
+    }
+
+    /// No callout of that Envoy reaches a bridge for so long.
+    pub fn cut_off(&self, duration: Duration) {
+        self.cut_off_until.set(Some(Instant::now() + duration));
+    }
 }
 
 enum Told {
@@ -92,6 +128,7 @@ struct Open<'a>(&'a Gateway, StreamId);
 impl Drop for Open<'_> {
     fn drop(&mut self) {
         let Self(gateway, id) = *self;
+        gateway.open_streams.update(|count| count - 1);
         gateway.held.borrow_mut().remove(&id);
         gateway.with(|filter, world| filter.stream_ended(world.now(), id, || Finish::ClientLeft));
     }
@@ -109,13 +146,16 @@ fn parsed(text: &str) -> Policy {
 }
 
 impl Gateway {
+    /// The only worker of its Envoy.
     pub fn start(world: &Rc<World>, policy: &str) -> Rc<Self> {
+        Self::start_beside(world, policy, &Rc::default())
+    }
+
+    pub fn start_beside(world: &Rc<World>, policy: &str, shared: &Rc<SharedData>) -> Rc<Self> {
         let gateway = Rc::new(Self {
             filter: RefCell::new(Filter::new(
                 parsed(policy),
-                world.below(u64::MAX),
-                HashSecret([1; 16]),
-                None,
+                shared.setup(world.below(u64::MAX)),
             )),
             world: world.clone(),
             held: RefCell::default(),
@@ -123,13 +163,16 @@ impl Gateway {
             next_stream: Cell::new(0),
             wake: Notify::new(),
             paused_until: Cell::new(Instant::now()),
+            shared: shared.clone(),
+            is_dead: Cell::new(false),
+            open_streams: Cell::new(0),
             turn: Cell::default(),
             counts: RefCell::default(),
             log: RefCell::default(),
         });
         let (ticking, draining) = (gateway.clone(), gateway.clone());
         spawn_local(async move {
-            loop {
+            while !ticking.is_dead.get() {
                 sleep(TICK).await;
                 ticking.awake().await;
                 ticking.with(|filter, world| filter.tick(world.now()));
@@ -153,6 +196,29 @@ impl Gateway {
     /// Each turn of its event loop takes so long, and a callout leaves only in the next.
     pub fn keep_busy(&self, turn: Duration) {
         self.turn.set(turn);
+    }
+
+    /// Its policy has been replaced. It stays until nothing would be lost.
+    pub fn retire(self: &Rc<Self>) {
+        self.with(|filter, _| filter.worker.retire());
+        let retired = self.clone();
+        spawn_local(async move {
+            while !retired.is_idle() || retired.open_streams.get() > 0 {
+                sleep(ms(500)).await;
+            }
+            retired.kill();
+        });
+    }
+
+    pub fn kill(&self) {
+        self.is_dead.set(true);
+        self.pause(Duration::from_secs(1 << 20));
+    }
+
+    /// As the gauges say on which `ragweir up` waits.
+    pub fn has_booked_all(&self) -> bool {
+        let [_, requests, spend] = self.filter.borrow().worker.gauges().values();
+        requests + spend == 0
     }
 
     pub fn is_idle(&self) -> bool {
@@ -249,6 +315,9 @@ impl Gateway {
             }
             match callout.id {
                 CalloutId::Live(_) => self.tap(&callout).await,
+                CalloutId::Bridge(_) if Some(Instant::now()) < self.shared.cut_off_until.get() => {
+                    (status("503"), Vec::new())
+                }
                 CalloutId::Bridge(_) | CalloutId::Publish(_) => (
                     status("200"),
                     self.world.clone().call_bridge(&callout.body).await,
@@ -338,6 +407,7 @@ impl Gateway {
         self.awake().await;
         self.next_stream.update(|id| id + 1);
         let id = self.next_stream.get();
+        self.open_streams.update(|count| count + 1);
         let _open = Open(self, id);
         let action = self.with(|filter, world| {
             match filter.request_headers(|| world.now(), id, &sample, false).0 {

@@ -1,6 +1,7 @@
 //! The scenario harness: real workers and real bridges, joined in memory on a paused clock by links
 //! that delay, drop and reorder.
 
+mod books;
 mod gateway;
 mod log;
 mod queue;
@@ -10,7 +11,8 @@ mod store;
 mod weather;
 mod world;
 
-pub use gateway::{BROKEN, Gateway, Got, Question};
+pub use books::{Bookkeeper, BooksRedis};
+pub use gateway::{BROKEN, Gateway, Got, Question, SharedData};
 pub use log::Flaws;
 pub use queue::QueueRedis;
 pub use store::{MemoryStore, Redis};

@@ -1,7 +1,6 @@
 //! The bridge's own queue script, in a real Redis, on the paused clock.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use ragweir_bridge::internal::{Mailboxes, queue_script};
@@ -9,16 +8,14 @@ use ragweir_bridge_core::{OptionalPart, Unavailable};
 use ragweir_protocol::{Command, CommandResult, Grants, QueueNews};
 use tokio::time::Instant;
 
-use crate::server::Server;
+use crate::server::BlockingRedis;
 use crate::weather::Weather;
 
 pub const BRIDGES: usize = 2;
 
-/// Each call blocks, so no time passes within a script.
 pub struct QueueRedis {
-    connection: Mutex<redis::Connection>,
+    pub server: BlockingRedis,
     script: Mutex<String>,
-    _server: Server,
 }
 
 /// One bridge's way to it.
@@ -32,19 +29,9 @@ pub struct QueuePart {
 
 impl QueueRedis {
     pub fn start() -> Arc<Self> {
-        let server = Server::start();
-        let client = redis::Client::open(&*server.url).unwrap();
-        let connect = |_| {
-            client
-                .get_connection()
-                .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
-                .ok()
-        };
-        let connection = (0..3000).find_map(connect).expect("Redis does not answer");
         Arc::new(Self {
-            connection: connection.into(),
+            server: BlockingRedis::start(),
             script: Mutex::default(),
-            _server: server,
         })
     }
 
@@ -79,9 +66,7 @@ impl QueueRedis {
     }
 
     pub fn query<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> T {
-        command
-            .query(&mut *self.connection.lock().unwrap())
-            .unwrap()
+        self.server.query(command)
     }
 }
 

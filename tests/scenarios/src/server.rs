@@ -1,5 +1,6 @@
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use ragweir_bridge_core::RedisStore;
@@ -39,6 +40,36 @@ impl Drop for Server {
     fn drop(&mut self) {
         _ = self.process.kill();
         _ = self.process.wait();
+    }
+}
+
+/// Each command blocks, so no time passes on the paused clock while a script runs.
+pub struct BlockingRedis {
+    connection: Mutex<redis::Connection>,
+    _server: Server,
+}
+
+impl BlockingRedis {
+    pub fn start() -> Self {
+        let server = Server::start();
+        let client = redis::Client::open(&*server.url).unwrap();
+        let connect = |_| {
+            client
+                .get_connection()
+                .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
+                .ok()
+        };
+        let connection = (0..3000).find_map(connect).expect("Redis does not answer");
+        Self {
+            connection: connection.into(),
+            _server: server,
+        }
+    }
+
+    pub fn query<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> T {
+        command
+            .query(&mut *self.connection.lock().unwrap())
+            .unwrap()
     }
 }
 

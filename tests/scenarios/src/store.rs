@@ -25,6 +25,8 @@ type BucketName = (Option<String>, Bytes);
 /// The server's memory.
 pub struct Redis {
     began: Instant,
+    /// What its clock read at the start, since 1970.
+    pub date: Duration,
     run: u64,
     epochs: u64,
     log: Option<Log>,
@@ -56,6 +58,7 @@ impl MemoryStore {
     pub fn new(seed: u64) -> Self {
         let redis = Redis {
             began: Instant::now(),
+            date: Duration::ZERO,
             run: 0,
             epochs: 0,
             log: None,
@@ -140,8 +143,8 @@ impl Redis {
         })
     }
 
-    fn now_us(&self) -> u64 {
-        self.began.elapsed().as_micros() as u64
+    pub fn now_us(&self) -> u64 {
+        (self.date + self.began.elapsed()).as_micros() as u64
     }
 
     fn entry(&self, key: &Digest) -> Option<Bytes> {

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::books::{Bookkeeper, BooksRedis};
 use crate::queue::{BRIDGES, QueuePart, QueueRedis};
 use crate::relay::MemoryRelay;
 use crate::store::MemoryStore;
@@ -158,6 +159,15 @@ impl World {
             };
             *place = Rc::new(bridge_on(&self.store, &self.relay).with(Arc::new(part)));
         }
+    }
+
+    /// Gives the bridges books.
+    pub fn keep_books(&self, redis: &Arc<BooksRedis>) -> Arc<Bookkeeper> {
+        let keeper = Bookkeeper::start(redis, &self.store);
+        for bridge in self.bridges.borrow_mut().iter_mut() {
+            *bridge = Rc::new(bridge_on(&self.store, &self.relay).with(keeper.clone()));
+        }
+        keeper
     }
 
     fn any_bridge(&self) -> Rc<Bridge<MemoryStore>> {

@@ -37,6 +37,10 @@ impl Script {
             source,
         }
     }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
 }
 
 pub struct ManagedConnection {

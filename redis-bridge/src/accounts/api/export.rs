@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::reply::{ApiError, Totals, in_time, invalid_query, parameters};
 use super::usage::{Cursor, Page, Selection};
 use crate::accounts::announced::Announced;
-use crate::accounts::service::Accounts;
+use crate::accounts::service::Bookkeeper;
 
 const HEADINGS: &str =
     "day,tenant,route,model,requests,hits,refused,input_tokens,output_tokens,spend,saved\r\n";
@@ -49,7 +49,7 @@ struct JsonRow<'a> {
 }
 
 pub async fn usage(
-    State(accounts): State<Arc<Accounts>>,
+    State(accounts): State<Arc<Bookkeeper>>,
     query: Result<Query<Parameters>, QueryRejection>,
 ) -> Result<Response, ApiError> {
     let parameters = parameters(query)?;
@@ -87,7 +87,7 @@ pub async fn usage(
 }
 
 impl Parameters {
-    async fn selection(self, accounts: &Accounts) -> Result<Selection, ApiError> {
+    async fn selection(self, accounts: &Bookkeeper) -> Result<Selection, ApiError> {
         let date = |name, text: &str| {
             let date = Some(text.trim())
                 .filter(|text| !text.is_empty())
@@ -121,7 +121,7 @@ impl Parameters {
 }
 
 /// A page is read only once the client has taken the last. If Redis fails, the body breaks off visibly.
-fn whole_csv(accounts: Arc<Accounts>, selection: Selection, first: Page) -> Response {
+fn whole_csv(accounts: Arc<Bookkeeper>, selection: Selection, first: Page) -> Response {
     let start = (accounts, selection, first.next.clone());
     let rest = stream::try_unfold(start, async |(accounts, selection, after)| {
         let Some(after) = after else { return Ok(None) };

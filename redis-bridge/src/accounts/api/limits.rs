@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use futures_util::future::try_join_all;
 use ragweir::internal::{Limit, Quota, Settings, Terms, period_name};
 use ragweir_bridge_core::{Owner, Store, Unavailable};
-use ragweir_protocol::{Amount, Bucket, BudgetCharge, Charge, EVERY_TENANT, Period, Reserve};
+use ragweir_protocol::{Amount, Bucket, BudgetCharge, Charge, EVERY_TENANT, Period, PlaceHold};
 use serde::Serialize;
 
 use super::reply::Exact;
 use crate::accounts::calendar::timestamp;
-use crate::accounts::service::Accounts;
+use crate::accounts::service::Bookkeeper;
 
 /// What is left is unknown for a limit that is unlimited, or has a bucket for each value of a `per`.
 #[derive(Serialize)]
@@ -78,7 +78,7 @@ pub async fn look(
     standings: &mut Standings,
     tenant: &str,
     time_zone: &str,
-    accounts: &Accounts,
+    accounts: &Bookkeeper,
 ) -> Result<(), Unavailable> {
     let now_ms = accounts.now_ms().await?;
     let each = standings
@@ -94,7 +94,7 @@ impl Standing {
         tenant: &str,
         time_zone: &str,
         now_ms: u64,
-        accounts: &Accounts,
+        accounts: &Bookkeeper,
     ) -> Result<(), Unavailable> {
         let Some(quota) = self.quota.filter(|_| self.per.is_none()) else {
             return Ok(());
@@ -104,7 +104,7 @@ impl Standing {
             (!self.all_tenants).then_some(tenant),
         );
         let resets_in_ms = if let Some(period) = self.period {
-            let reserve = Reserve {
+            let hold = PlaceHold {
                 owner: tenant.unwrap_or(EVERY_TENANT).to_owned(),
                 hold: 0,
                 time_zone: time_zone.to_owned(),
@@ -116,7 +116,7 @@ impl Standing {
             };
             let balance = accounts
                 .books()
-                .reserve(&reserve, now_ms)
+                .place_hold(&hold, now_ms)
                 .await?
                 .pop()
                 .ok_or(Unavailable)?;

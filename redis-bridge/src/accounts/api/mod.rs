@@ -15,9 +15,9 @@ use axum::Router;
 use axum::routing::{get, put};
 
 pub use self::reply::{ApiError, in_time, parameters};
-use super::service::Accounts;
+use super::service::Bookkeeper;
 
-pub fn routes(accounts: Arc<Accounts>) -> Router {
+pub fn routes(accounts: Arc<Bookkeeper>) -> Router {
     Router::new()
         .route("/v1/status", get(status::show))
         .route("/v1/tenants", get(status::list_tenants))

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::reply::{ApiError, in_time};
 use super::tenants::tenant_name;
-use crate::accounts::service::Accounts;
+use crate::accounts::service::Bookkeeper;
 
 const LONGEST_ID: usize = 255;
 
@@ -25,20 +25,20 @@ pub struct Object {
 }
 
 pub async fn give(
-    State(accounts): State<Arc<Accounts>>,
+    State(accounts): State<Arc<Bookkeeper>>,
     names: Names,
 ) -> Result<Json<Object>, ApiError> {
     in_time(change(&accounts, names, Life::Lasting)).await
 }
 
 pub async fn take(
-    State(accounts): State<Arc<Accounts>>,
+    State(accounts): State<Arc<Bookkeeper>>,
     names: Names,
 ) -> Result<Json<Object>, ApiError> {
     in_time(change(&accounts, names, Life::Deleted)).await
 }
 
-async fn change(accounts: &Accounts, names: Names, life: Life) -> Result<Json<Object>, ApiError> {
+async fn change(accounts: &Bookkeeper, names: Names, life: Life) -> Result<Json<Object>, ApiError> {
     let (tenant, id) = names.ok().map(|names| names.0).unzip();
     let tenant = tenant_name(tenant)?;
     let is_id = |id: &String| {

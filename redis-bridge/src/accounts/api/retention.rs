@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::reply::{ApiError, in_time, invalid_query, parameters};
 use crate::accounts::calendar::Month;
-use crate::accounts::service::Accounts;
+use crate::accounts::service::Bookkeeper;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +20,7 @@ pub struct Parameters {
 }
 
 pub async fn delete(
-    State(accounts): State<Arc<Accounts>>,
+    State(accounts): State<Arc<Bookkeeper>>,
     query: Result<Query<Parameters>, QueryRejection>,
 ) -> Result<Json<Value>, ApiError> {
     let text = parameters(query)?.before;

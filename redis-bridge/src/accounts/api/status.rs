@@ -17,7 +17,7 @@ use crate::accounts::announced::Announced;
 use crate::accounts::books::Row;
 use crate::accounts::calendar::{Month, timestamp};
 use crate::accounts::durability::Durability;
-use crate::accounts::service::Accounts;
+use crate::accounts::service::Bookkeeper;
 
 const TENANTS_A_PAGE: usize = 50;
 
@@ -69,11 +69,11 @@ fn sum(rows: &[Row]) -> Counts {
     })
 }
 
-pub async fn show(State(accounts): State<Arc<Accounts>>) -> Result<Json<Status>, ApiError> {
+pub async fn show(State(accounts): State<Arc<Bookkeeper>>) -> Result<Json<Status>, ApiError> {
     Ok(Json(in_time(status(&accounts)).await?))
 }
 
-async fn status(accounts: &Accounts) -> Result<Status, Unavailable> {
+async fn status(accounts: &Bookkeeper) -> Result<Status, Unavailable> {
     let (books, now_ms, asked) = (accounts.books(), accounts.now_ms().await?, Instant::now());
     let announced = Announced::read(books.store).await?;
     let round_trip_ms = (asked.elapsed().as_secs_f64() * 10_000.0).round() / 10.0;
@@ -155,7 +155,7 @@ struct TenantTotals {
 }
 
 pub async fn list_tenants(
-    State(accounts): State<Arc<Accounts>>,
+    State(accounts): State<Arc<Bookkeeper>>,
     query: Result<Query<Listing>, QueryRejection>,
 ) -> Result<Json<Tenants>, ApiError> {
     Ok(Json(
@@ -163,7 +163,7 @@ pub async fn list_tenants(
     ))
 }
 
-async fn tenants(accounts: &Accounts, after: &str) -> Result<Tenants, Unavailable> {
+async fn tenants(accounts: &Bookkeeper, after: &str) -> Result<Tenants, Unavailable> {
     let books = accounts.books();
     let calendar = Announced::read(books.store).await?.calendar();
     let month = Month::of(calendar.date(accounts.now_ms().await?));

@@ -18,7 +18,7 @@ use super::limits::{self, Standings};
 use super::reply::{ApiError, in_time};
 use crate::accounts::announced::Announced;
 use crate::accounts::calendar::timestamp;
-use crate::accounts::service::Accounts;
+use crate::accounts::service::Bookkeeper;
 use crate::accounts::settings::{self, Swap};
 
 const LARGEST_SETTINGS: usize = 16 << 10;
@@ -58,14 +58,14 @@ fn tenant(name: Name) -> Result<String, ApiError> {
 }
 
 pub async fn show(
-    State(accounts): State<Arc<Accounts>>,
+    State(accounts): State<Arc<Bookkeeper>>,
     name: Name,
 ) -> Result<Json<Tenant>, ApiError> {
     in_time(describe(&accounts, tenant(name)?)).await
 }
 
 pub async fn put(
-    State(accounts): State<Arc<Accounts>>,
+    State(accounts): State<Arc<Bookkeeper>>,
     name: Name,
     request: Request,
 ) -> Result<Json<Tenant>, Response> {
@@ -80,7 +80,7 @@ pub async fn put(
 
 /// A JSON merge patch. What it does not name is not checked again, since the policy may have changed.
 pub async fn patch(
-    State(accounts): State<Arc<Accounts>>,
+    State(accounts): State<Arc<Bookkeeper>>,
     name: Name,
     request: Request,
 ) -> Result<Json<Tenant>, Response> {
@@ -99,7 +99,7 @@ pub async fn patch(
 }
 
 pub async fn delete(
-    State(accounts): State<Arc<Accounts>>,
+    State(accounts): State<Arc<Bookkeeper>>,
     name: Name,
 ) -> Result<Json<Tenant>, ApiError> {
     in_time(change(
@@ -154,7 +154,7 @@ fn tidied(mut settings: Value) -> Result<String, ApiError> {
     }
 }
 
-async fn check(accounts: &Accounts, settings: &Value) -> Result<(), ApiError> {
+async fn check(accounts: &Bookkeeper, settings: &Value) -> Result<(), ApiError> {
     let needs_terms = settings.get("plan").or(settings.get("limits")).is_some();
     let terms = match announced(accounts).await?.terms() {
         None if needs_terms => {
@@ -167,7 +167,7 @@ async fn check(accounts: &Accounts, settings: &Value) -> Result<(), ApiError> {
 }
 
 /// A gateway that has just started needs a moment to announce its policy.
-async fn announced(accounts: &Accounts) -> Result<Announced, ApiError> {
+async fn announced(accounts: &Bookkeeper) -> Result<Announced, ApiError> {
     for _ in 0..15 {
         let announced = Announced::read(&accounts.state.store).await?;
         if !announced.is_empty() {
@@ -180,7 +180,7 @@ async fn announced(accounts: &Accounts) -> Result<Announced, ApiError> {
 
 /// `new` makes the settings from those in force, and again if another operator has come between.
 async fn change<F: Future<Output = Result<String, ApiError>>>(
-    accounts: &Accounts,
+    accounts: &Bookkeeper,
     tenant: String,
     new: impl Fn(String) -> F,
 ) -> Result<Json<Tenant>, ApiError> {
@@ -204,7 +204,7 @@ async fn change<F: Future<Output = Result<String, ApiError>>>(
     }
 }
 
-async fn describe(accounts: &Accounts, tenant: String) -> Result<Json<Tenant>, ApiError> {
+async fn describe(accounts: &Bookkeeper, tenant: String) -> Result<Json<Tenant>, ApiError> {
     let json = settings::get(&accounts.state.store, &tenant).await?;
     let (profile, announced) = (
         accounts.books().profile(&tenant).await?,

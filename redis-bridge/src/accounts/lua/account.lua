@@ -5,8 +5,8 @@
 -- KEYS[2]    receipts: each worker, by the sequence number of its last settlement
 -- KEYS[3]    holds: for each, a record of {period, its end, budget, amount} for each budget
 -- KEYS[4]    the same, by when they lapse
--- KEYS[5-7]  the budgets of the day, week and month: a hash of 'begins', 'ends' and, for each budget, a
---            record of what is spent and what is held
+-- KEYS[5-7]  the budgets of the day, week and month: a hash of 'begins', 'ends', 'opened' and, for each
+--            budget, a record of what is spent and what is held
 -- KEYS[8]    for all tenants: a record of the minute and its counts, for each minute of a day
 -- KEYS[9]    for all tenants: a record of the hour and a count, for each hour of a day and each reason
 -- KEYS[10-]  months of usage: a record of counts under 'DAY ROUTE MODEL', and the models that have rows
@@ -39,15 +39,16 @@ end
 local function next_period(at, may_turn)
   local kind, begins, ends = number(), number(), number()
   local key = KEYS[5 + kind]
-  local stored = call('HMGET', key, 'begins', 'ends')
+  local stored = call('HMGET', key, 'begins', 'ends', 'opened')
   if tonumber(stored[1]) and at < (tonumber(stored[2]) or 0) then
-    return { kind = kind, key = key, begins = tonumber(stored[1]), ends = tonumber(stored[2]) }
+    begins, ends = tonumber(stored[1]), tonumber(stored[2])
+    return { kind = kind, key = key, begins = begins, ends = ends, opened = tonumber(stored[3]) or begins }
   end
   if may_turn then
     call('UNLINK', key)
-    call('HSET', key, 'begins', whole(begins), 'ends', whole(ends))
+    call('HSET', key, 'begins', whole(begins), 'ends', whole(ends), 'opened', whole(now))
   end
-  return { kind = kind, key = may_turn and key, begins = begins, ends = ends }
+  return { kind = kind, key = may_turn and key, begins = begins, ends = ends, opened = now }
 end
 
 -- Past the bound, new values of a `per` share one budget, which is named by the limit alone.
@@ -60,17 +61,27 @@ local function balance_of(key, budget)
   return unpacked(packed, 4) or { FORMAT, 0, 0, 0, 0 }, budget
 end
 
-local function release(hold)
-  local record = unpacked(call('HGET', HOLDS, hold), 0) or {}
+-- Adds a hold's record, times `sign`, to what is SPENT or HELD. An amount of an earlier period does not count.
+local function add_to_budgets(record, at, sign)
   for i = 2, #record do
     local kind, ends, budget, units, trillionths = unpack(record[i])
     local key = KEYS[5 + kind]
     if tonumber(call('HGET', key, 'ends')) == ends then
-      local balance = balance_of(key, budget)
-      add(balance, HELD, -units, -trillionths)
-      call('HSET', key, budget, cmsgpack.pack(balance))
+      local balance, field = balance_of(key, budget)
+      add(balance, at, sign * units, sign * trillionths)
+      call('HSET', key, field, cmsgpack.pack(balance))
     end
   end
+end
+
+local function place(hold, record, lapses)
+  add_to_budgets(record, HELD, 1)
+  call('HSET', HOLDS, hold, cmsgpack.pack(record))
+  call('ZADD', EXPIRIES, lapses, hold)
+end
+
+local function release(hold)
+  add_to_budgets(unpacked(call('HGET', HOLDS, hold), 0) or {}, HELD, -1)
   call('HDEL', HOLDS, hold)
   call('ZREM', EXPIRIES, hold)
 end
@@ -81,31 +92,35 @@ local function release_lapsed()
   end
 end
 
--- Returns what is spent, what is held, when the period ends and 1 if short, for each budget.
-if action == 'reserve' or action == 'look' then
-  release_lapsed()
-  local hold, lapses, balances, writes, is_admitted = text(), text(), {}, {}, action == 'reserve'
+-- Reads a list of amounts, in the form of a hold's record. One whose period is over gets the end 0.
+local function next_amounts()
   local record = { FORMAT }
+  for _ = 1, number() do
+    local at = number()
+    local period, budget, units, trillionths = next_period(at, true), text(), number(), number()
+    record[#record + 1] = { period.kind, at >= period.begins and period.ends or 0, budget, units, trillionths }
+  end
+  return record
+end
+
+-- Returns what is spent, what is held, the period's start, end and opening, and 1 if short, for each budget.
+if action == 'hold' or action == 'look' then
+  release_lapsed()
+  local hold, lapses, balances, record = text(), text(), {}, { FORMAT }
+  -- If this has been on its way for long, a renewal may have placed the hold already.
+  local is_admitted = action == 'hold' and not call('HGET', HOLDS, hold)
   for i = 1, number() do
-    local period = next_period(now, action == 'reserve')
+    local period = next_period(now, action == 'hold')
     local balance, budget = balance_of(period.key, text())
-    local size, size_trillionths, cost, cost_trillionths = number(), number(), number(), number()
-    local total = { balance[SPENT], balance[SPENT + 1] }
-    add(total, 1, balance[HELD] + cost, balance[HELD + 1] + cost_trillionths)
-    local is_over = total[1] > size or total[1] == size and total[2] > size_trillionths
-    local is_short = is_over and cost + cost_trillionths > 0
-    balances[i] = { balance[2], balance[3], balance[4], balance[5], period.ends, is_short and 1 or 0 }
+    local left, cost, is_guess = { number(), number() }, { number(), number() }, text() == '1'
+    add(left, 1, -balance[SPENT] - balance[HELD], -balance[SPENT + 1] - balance[HELD + 1])
+    local is_short = cost[1] > left[1] or cost[1] == left[1] and cost[2] > left[2]
+    if is_short and is_guess and left[1] + left[2] > 0 then cost, is_short = left, false end
+    balances[i] = { { unpack(balance, 2) }, period.begins, period.ends, period.opened, is_short and 1 or 0 }
+    record[i + 1] = { period.kind, period.ends, budget, cost[1], cost[2] }
     is_admitted = is_admitted and not is_short
-    add(balance, HELD, cost, cost_trillionths)
-    writes[i], record[i + 1] = balance, { period.kind, period.ends, budget, cost, cost_trillionths }
   end
-  if is_admitted then
-    for i, balance in ipairs(writes) do
-      call('HSET', KEYS[5 + record[i + 1][1]], record[i + 1][3], cmsgpack.pack(balance))
-    end
-    call('HSET', HOLDS, hold, cmsgpack.pack(record))
-    call('ZADD', EXPIRIES, lapses, hold)
-  end
+  if is_admitted then place(hold, record, lapses) end
   return balances
 end
 
@@ -177,29 +192,37 @@ local function note_refusal(at, route, reason, cause, count)
   call('HSET', PROFILE, 'refusals', cmsgpack.pack(list))
 end
 
--- Returns 1, or 0 if it has been counted before.
+-- For each amount of a record: what is spent of its budget, and when its period ends.
+local function spent_of(record)
+  local spent = {}
+  for i = 2, #record do
+    local balance = balance_of(KEYS[5 + record[i][1]], record[i][3])
+    spent[i - 1] = { { balance[SPENT], balance[SPENT + 1] }, record[i][2] }
+  end
+  return spent
+end
+
+-- Returns 1, or 0 if it has been counted before, and what is spent of each budget that it uses.
 if action == 'settle' then
   local worker, sequence, is_everyone, month, plan, lapses = text(), text(), text() == '1', text(), text(), text()
-  if tonumber(sequence) <= (tonumber(call('ZSCORE', RECEIPTS, worker)) or 0) then return 0 end
+  local uses = next_amounts()
+  if tonumber(sequence) <= (tonumber(call('ZSCORE', RECEIPTS, worker)) or 0) then return { 0, spent_of(uses) } end
   call('ZREMRANGEBYSCORE', RECEIPTS, '-inf', whole((now - RECEIPT_LIFETIME_MS) * 1000))
   call('ZADD', RECEIPTS, sequence, worker)
   call('HSET', PROFILE, 'month', month)
   if plan ~= '' then call('HSET', PROFILE, 'plan', plan) end
   for _ = 1, number() do release(text()) end
-  for _ = 1, number() do call('ZADD', EXPIRIES, 'XX', lapses, text()) end
+  -- A call that began in an outage, or has outlasted one, has no hold here yet.
   for _ = 1, number() do
-    local at = number()
-    local period, budget, units, trillionths = next_period(at, true), text(), number(), number()
-    if at >= period.begins then
-      local balance, field = balance_of(period.key, budget)
-      add(balance, SPENT, units, trillionths)
-      call('HSET', period.key, field, cmsgpack.pack(balance))
-    end
+    local hold, record = text(), next_amounts()
+    if #record > 1 and not call('HGET', HOLDS, hold) then place(hold, record, lapses) end
+    call('ZADD', EXPIRIES, 'XX', lapses, hold)
   end
+  add_to_budgets(uses, SPENT, 1)
   for _ = 1, number() do count_row(is_everyone) end
   local note = is_everyone and note_reason or note_refusal
   for _ = 1, number() do note(number(), text(), text(), text(), number()) end
-  return 1
+  return { 1, spent_of(uses) }
 end
 
 -- Returns the plan, the refusals, and 1 if anything has been settled.

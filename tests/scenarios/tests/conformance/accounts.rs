@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ragweir_bridge::internal::{Books, Month};
 use ragweir_bridge_core::RedisStore;
 use ragweir_protocol::{
-    Amount, BudgetCharge, BudgetUse, Counts, HOLD, Note, Period, Reserve, Settlement, UsageRow,
+    Amount, BudgetCharge, BudgetUse, Counts, HOLD, Note, Period, PlaceHold, Settlement, UsageRow,
     millis,
 };
 use redis::Commands;
@@ -35,7 +35,7 @@ fn amount(text: &str) -> Amount {
 }
 
 /// Of a budget of 1 a month. Returns what was spent and held before, and whether it was short.
-async fn reserve(
+async fn ask_for(
     books: Books<'_>,
     owner: &str,
     hold: u64,
@@ -47,14 +47,15 @@ async fn reserve(
         period: Period::Month.into(),
         size: amount("1"),
         cost: amount(cost),
+        is_guess: false,
     };
-    let reserve = Reserve {
+    let hold = PlaceHold {
         owner: owner.into(),
         hold,
         time_zone: ZONE.into(),
         charges: vec![charge],
     };
-    let balance = books.reserve(&reserve, now).await.unwrap()[0];
+    let balance = books.place_hold(&hold, now).await.unwrap()[0];
     (
         balance.spent.to_string(),
         balance.held.to_string(),
@@ -63,7 +64,7 @@ async fn reserve(
 }
 
 async fn balance(books: Books<'_>, owner: &str, now: u64) -> [String; 2] {
-    let (spent, held, _) = reserve(books, owner, 0, "0", now).await;
+    let (spent, held, _) = ask_for(books, owner, 0, "0", now).await;
     [spent, held]
 }
 
@@ -82,6 +83,7 @@ fn of_one_call(owner: &str, hold: u64, spend: &str, at_ms: u64) -> Settlement {
         time_zone: ZONE.into(),
         released: vec![hold],
         uses: vec![BudgetUse {
+            size: None,
             budget: "month/".into(),
             period: Period::Month.into(),
             at_ms,
@@ -101,13 +103,13 @@ async fn holds_keep_calls_within_a_budget_and_lapse_unless_renewed(books: Books<
     let (owner, now) = ("holder", MIDNIGHT + 1000);
     for hold in 1..=12 {
         assert_eq!(
-            reserve(books, owner, hold, "0.1", now).await.2,
+            ask_for(books, owner, hold, "0.1", now).await.2,
             hold > 10,
             "hold {hold}"
         );
     }
     assert!(
-        !reserve(books, owner, 13, "0", now).await.2,
+        !ask_for(books, owner, 13, "0", now).await.2,
         "a free call always fits"
     );
     let settlement = Settlement {
@@ -116,7 +118,7 @@ async fn holds_keep_calls_within_a_budget_and_lapse_unless_renewed(books: Books<
     };
     books.settle(&settlement, now + 1000).await.unwrap();
     assert_eq!(balance(books, owner, now).await, ["0.000000000001", "0.9"]);
-    assert!(reserve(books, owner, 14, "0.1", now).await.2);
+    assert!(ask_for(books, owner, 14, "0.1", now).await.2);
     assert_eq!(
         balance(books, owner, now + millis(HOLD)).await,
         ["0.000000000001", "0.1"]
@@ -154,10 +156,10 @@ async fn a_call_counts_in_the_period_in_which_it_began(books: Books<'_>) {
         .settle(&of_one_call(owner, 1, "0.5", before), before)
         .await
         .unwrap();
-    assert!(!reserve(books, owner, 2, "0.5", before).await.2);
-    assert!(reserve(books, owner, 3, "0.25", before).await.2);
+    assert!(!ask_for(books, owner, 2, "0.5", before).await.2);
+    assert!(ask_for(books, owner, 3, "0.25", before).await.2);
     assert_eq!(
-        reserve(books, owner, 4, "0.25", MIDNIGHT).await,
+        ask_for(books, owner, 4, "0.25", MIDNIGHT).await,
         ("0".into(), "0".into(), false)
     );
     books
@@ -278,7 +280,7 @@ async fn format_1_is_written_as_it_was_and_opens() {
         count: 2,
     };
     for owner in ["acme", "*"] {
-        reserve(books, owner, 2, "0.25", MIDNIGHT).await;
+        ask_for(books, owner, 2, "0.25", MIDNIGHT).await;
         let settlement = Settlement {
             notes: vec![note.clone()],
             plan: "pro".into(),
@@ -288,6 +290,10 @@ async fn format_1_is_written_as_it_was_and_opens() {
     }
     // That key came later, and a month opens without it.
     assert_eq!(redis.del("ragweir:usage:{all}:kept"), Ok(1));
+    // So did this field, and a period opens without it.
+    for key in redis.keys::<_, Vec<String>>("ragweir:account:*:month").unwrap() {
+        assert_eq!(redis.hdel(key, "opened"), Ok(1));
+    }
     let written = dump(&mut redis);
     assert!(written == golden, "the bridge now writes:\n{written}");
 

@@ -84,7 +84,7 @@ pub fn asks() -> [Command; 10] {
             })],
             holder: 11,
         })),
-        Command::Settle(with!(Settle {
+        Command::Correct(with!(Corrections {
             tenant: "acme".into(),
             corrections: vec![with!(Correction {
                 bucket: bucket(),

@@ -6,8 +6,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use ragweir_bridge_core::{Bridge, Purge, RedisStore};
 use ragweir_protocol::{
-    Batch, Bucket, Charge, Command, CommandResult, Correction, Lookup, Operation, Recall, Settle,
-    Take, VERSION,
+    Batch, Bucket, Charge, Command, CommandResult, Correction, Corrections, Lookup, Operation,
+    Recall, Take, VERSION,
 };
 use redis::{Commands, InfoDict};
 
@@ -179,7 +179,7 @@ async fn a_released_bucket_keeps_its_level_and_takes_a_refund() {
             .unwrap();
         assert_eq!(take(&bridge, 1).await, left);
     }
-    let refund = Settle {
+    let refund = Corrections {
         tenant: "acme".into(),
         corrections: vec![Correction {
             bucket: bucket(),
@@ -188,7 +188,7 @@ async fn a_released_bucket_keeps_its_level_and_takes_a_refund() {
         }],
         holder: 0,
     };
-    ask(&bridge, Command::Settle(refund)).await;
+    ask(&bridge, Command::Correct(refund)).await;
     assert_eq!(take(&bridge, 1).await, 98.0);
 }
 

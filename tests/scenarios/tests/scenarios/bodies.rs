@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::rc::Rc;
 use std::time::Duration;
 
 use prost::Message;
-use ragweir::internal::{
-    Effect, Filter, HashSecret, Headers, Incoming, RequestAction, StreamId, TICK, Time,
-};
+use ragweir::internal::{Effect, Filter, Headers, Incoming, RequestAction, StreamId, TICK, Time};
 use ragweir::policy::Policy;
 use ragweir_protocol::{Batch, CommandResult, OperationReply, Replies};
+use ragweir_scenarios::SharedData;
 
 use crate::policy;
 
@@ -75,7 +75,10 @@ struct Envoy {
 impl Envoy {
     fn new(policy: &str) -> Self {
         Self {
-            filter: Filter::new(Policy::parse(policy).unwrap(), 1, HashSecret([1; 16]), None),
+            filter: Filter::new(
+                Policy::parse(policy).unwrap(),
+                Rc::<SharedData>::default().setup(1),
+            ),
             clock: Cell::default(),
         }
     }

@@ -6,6 +6,7 @@ mod flights;
 mod items;
 mod limits;
 mod live;
+mod money;
 mod neighbours;
 mod outage;
 mod purge;

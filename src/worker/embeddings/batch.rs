@@ -8,17 +8,18 @@ use ragweir_protocol::{
     ItemPage, LARGE_ANSWER, LARGEST_ITEM, Lifetimes, TokenSplit, millis,
 };
 
-use super::cache::{CachedAnswer, Vouch};
-use super::info::RequestInfo;
-use super::spaces::Spaces;
-use crate::budget::Loan;
 use crate::items::{self, Inputs};
+use crate::outcome::Miss;
+use crate::pool::Loan;
 use crate::time::Time;
+use crate::worker::cache::{CachedAnswer, Caches, Spaces, Vouch, Vouched};
+use crate::worker::capacity::Capacity;
+use crate::worker::info::RequestInfo;
 
 /// About what is kept for an input beside its vector, which a request of a few bytes can cause.
 const BYTES_FOR_AN_INPUT: usize = 128;
 
-pub struct Batch {
+pub struct EmbeddingBatch {
     /// By their place among the distinct inputs. One that is not known has no vector.
     pub items: Vec<Item>,
     /// The first page's, which is before any backend call.
@@ -27,24 +28,64 @@ pub struct Batch {
     pub asked: Vec<usize>,
     /// The backend gets another body than the client sent, so its answer has to be joined.
     pub is_edited: bool,
+    edited_body: Option<Bytes>,
     head: Option<Answer>,
     loan: Loan,
 }
 
-impl Batch {
+/// What a batch needs next.
+pub enum Next {
+    Page(Box<EmbeddingBatch>, FetchItems),
+    /// Every input is known. `None` if there is no room to join their vectors.
+    Hit(Option<Vouched>),
+    Call(Box<EmbeddingBatch>, Miss),
+}
+
+impl EmbeddingBatch {
     pub fn new(loan: Loan) -> Self {
         Self {
             items: Vec::new(),
             read: None,
             asked: Vec::new(),
             is_edited: false,
+            edited_body: None,
             head: None,
             loan,
         }
     }
 
+    /// `may_edit` if the backend can be sent another body than the client's.
+    pub fn next(
+        mut self: Box<Self>,
+        inputs: &Inputs,
+        info: &RequestInfo,
+        may_edit: bool,
+        (cache, capacity): (&mut Caches, &mut Capacity),
+        now: Time,
+    ) -> Next {
+        if let Some(page) = self.next_page(inputs, info) {
+            return Next::Page(self, page);
+        }
+        self.drop_outdated(inputs, &mut cache.spaces, now);
+        if self.missing().is_empty() {
+            let hit = self
+                .make_room_to_join(inputs)
+                .then(|| self.hit(inputs, info, now));
+            let hit = hit.flatten().and_then(|hit| cache.vouch_for(&hit, info));
+            return Next::Hit(hit.inspect(|_| capacity.keep_while_written(self.loan, now)));
+        }
+        self.plan(inputs, may_edit);
+        info.narrow_to(inputs.tokens(&self.asked).sum());
+        let miss = match self.asked.len() < inputs.distinct.len() {
+            _ if info.freshness.refetches() => Miss::NoCache,
+            true => Miss::Partial,
+            false => Miss::Absent,
+        };
+        Next::Call(self, miss)
+    }
+
     /// `None` once all have been looked up. A refetch looks up none, and only reads the purge log.
-    pub fn next_page(&mut self, inputs: &Inputs, info: &RequestInfo) -> Option<FetchItems> {
+    fn next_page(&mut self, inputs: &Inputs, info: &RequestInfo) -> Option<FetchItems> {
         if info.freshness.refetches() {
             self.items.resize(inputs.distinct.len(), Item::default());
         }
@@ -124,8 +165,8 @@ impl Batch {
         missing.map(|(place, _)| place).collect()
     }
 
-    /// Decides what the backend is asked for. Returns the body for that, unless it is the client's.
-    pub fn plan(&mut self, inputs: &Inputs, may_edit: bool) -> Option<Vec<u8>> {
+    /// Decides what the backend is asked for.
+    fn plan(&mut self, inputs: &Inputs, may_edit: bool) {
         let (missing, whole) = (self.missing(), inputs.take_body());
         let body = (may_edit && missing.len() < inputs.places.len())
             .then(|| inputs.narrow(&whole, &missing))
@@ -136,7 +177,12 @@ impl Batch {
         } else {
             inputs.places.clone()
         };
-        body
+        self.edited_body = body.map(Bytes::from);
+    }
+
+    /// `None` if the backend gets the client's.
+    pub fn take_edited_body(&mut self) -> Option<Bytes> {
+        self.edited_body.take()
     }
 
     /// Only a single input's key can stand for its reply.
@@ -187,7 +233,7 @@ impl Batch {
     }
 
     /// If every input is known. It is as old as its oldest vector.
-    pub fn hit(&self, inputs: &Inputs, info: &RequestInfo, now: Time) -> Option<CachedAnswer> {
+    fn hit(&self, inputs: &Inputs, info: &RequestInfo, now: Time) -> Option<CachedAnswer> {
         let mut answer = self.head.clone()?;
         let named = answer.consumption.take().unwrap_or_default();
         (answer.body, answer.llm_tokens) = self.join(

@@ -3,13 +3,11 @@
 use bytes::Bytes;
 use ragweir_protocol::{Answer, Command, CommandResult, Digest, Lifetimes, Stream};
 
-use super::waiters::Waiters;
 use crate::outcome::Event;
-use crate::worker::accounts::Counted;
+use crate::worker::accounts::UsageEntry;
 use crate::worker::cache::{CachedAnswer, Vouch};
-use crate::worker::event::{Addressee, FlightId, Resolution};
+use crate::worker::event::{Addressee, FlightId};
 use crate::worker::info::RequestInfo;
-use crate::worker::limits::Charges;
 use crate::worker::report::Tokens;
 use crate::worker::response::Response;
 use crate::worker::services::Services;
@@ -20,7 +18,7 @@ pub struct Following {
     /// Asking again would gain these waiters nothing.
     is_in_vain: bool,
     /// What they save is known only once the answer is whole.
-    followers: u64,
+    followers: usize,
 }
 
 impl Following {
@@ -57,23 +55,20 @@ impl Following {
         }
     }
 
-    /// `waiters` is `None` if they are no longer waiting for a fill.
+    /// The head of the stream, which must be vouched for like any answer, and the token for the rest.
     pub fn answered(
         &mut self,
         response: Response,
         key: Digest,
         info: &RequestInfo,
-        waiters: Option<&mut Waiters>,
-        services: &mut Services,
-    ) {
+        services: &Services,
+    ) -> Option<(CachedAnswer, String)> {
         self.is_asking = false;
         let Some(CommandResult::Stream(Stream { token, head })) = response.result else {
             self.is_in_vain = true;
-            return;
+            return None;
         };
-        let (Some(head), Some(waiters), Some(cache)) = (head, waiters, info.cache()) else {
-            return;
-        };
+        let (head, cache) = head.zip(info.cache())?;
         let (answer, vouch) = (
             Answer {
                 headers: head.headers,
@@ -89,50 +84,31 @@ impl Following {
             cache,
             vouch,
         );
-        self.is_in_vain = !services.marks.leave_alone(&stream, &info.tenant);
-        let before = waiters.len();
-        waiters.resolve(services, |waiter, _, services| {
-            let vouched = services
-                .marks
-                .vouch_for(&stream, &info.tenant, waiter.info.started)?;
-            Some(Resolution::Follow(vouched, token.clone()))
-        });
-        for _ in waiters.len()..before {
-            self.followers += 1;
-            services.report.event(&info.route, Event::Follow);
-        }
+        self.is_in_vain = !services.cache.marks.leave_alone(&stream, &info.tenant);
+        Some((stream, token))
+    }
+
+    pub fn add_followers(&mut self, count: usize, info: &RequestInfo, services: &mut Services) {
+        self.followers += count;
+        (0..count).for_each(|_| services.report.event(&info.route, Event::Follow));
     }
 
     pub fn count_savings(&mut self, answer: &Answer, info: &RequestInfo, services: &mut Services) {
         let Some(consumption) = &answer.consumption else {
             return;
         };
+        let tokens = Tokens {
+            charged: 0,
+            saved: answer.llm_tokens,
+        };
         for _ in 0..std::mem::take(&mut self.followers) {
-            services.report.tokens(
-                None,
+            services
+                .report
+                .tokens(None, &info.route, &info.tenant, tokens);
+            services.accounts.count(
                 &info.route,
                 &info.tenant,
-                Tokens {
-                    charged: 0,
-                    saved: answer.llm_tokens,
-                },
-            );
-            let (model, asked_model, saved) = (
-                &*consumption.model,
-                &*consumption.asked_model,
-                Some(&consumption.tokens),
-            );
-            let counted = Counted {
-                model,
-                asked_model,
-                saved,
-                ..Counted::default()
-            };
-            services.count(
-                &info.route,
-                &info.tenant,
-                &Charges::none(&info.tenant),
-                counted,
+                &UsageEntry::saving(consumption),
                 services.now,
             );
         }

@@ -5,36 +5,85 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ragweir_protocol::{
-    Answer, Command, CommandResult, Consumption, Ending, Lifetimes, Lookup, Origin, Store, millis,
+    Answer, Command, CommandResult, Consumption, Digest, Ending, Lifetimes, Lookup, Origin, Store,
+    millis,
 };
 
+use super::cache::{CachedAnswer, Vouch, Vouched};
+use super::event::{Fill, Filled, FlightEvent, Order, Reach};
+use super::info::RequestInfo;
+use super::response::Response;
+use super::services::Services;
 use crate::answer::{Obstacle, Watcher, Whole};
-use crate::budget::Loan;
 use crate::outcome::Unstored;
 use crate::policy::Cache;
-use crate::worker::cache::{CachedAnswer, Vouch, Vouched};
-use crate::worker::event::{Addressee, CallId, Fill, Filled, FlightEvent};
-use crate::worker::info::RequestInfo;
-use crate::worker::response::Response;
-use crate::worker::services::Services;
+use crate::pool::Loan;
 
-/// Asks whether its answer has been stored while the call waited for a slot.
-pub fn peek(
-    fill: &Fill,
-    call: CallId,
-    most_bytes: u32,
-    info: &RequestInfo,
-    services: &mut Services,
-) {
-    let lookup = Lookup {
+/// For a request that goes to the backend without a lease.
+pub fn alone(
+    key: Digest,
+    reach: Reach,
+    stale: Option<CachedAnswer>,
+    services: &Services,
+) -> Box<Fill> {
+    Box::new(Fill {
+        key,
+        born: (reach == Reach::Bridge).then(|| services.cache.marks.position()),
+        began: services.now,
+        stale,
+        flight: None,
+        is_refetch: false,
+        comparison: Bytes::new(),
+    })
+}
+
+/// The answer that a call is to replace, if its client may be given that.
+pub fn stale(
+    order: &Order,
+    services: &Services,
+    will_do: impl Fn(&CachedAnswer) -> bool,
+) -> Option<Vouched> {
+    let answer = order
+        .fill
+        .as_ref()?
+        .stale
+        .as_ref()
+        .filter(|answer| will_do(answer))?;
+    services.cache.vouch_for(answer, &order.info)
+}
+
+/// The same, if it may be served in place of making the call at all.
+pub fn servable_stale(order: &Order, services: &Services) -> Option<Vouched> {
+    stale(order, services, |answer| {
+        answer.is_servable(services.now) && answer.suits(order.info.freshness, services.now)
+    })
+}
+
+/// While its flight has the lease, only a refetch can store a call's answer, and that is in the purge log.
+pub fn may_be_stored_by_now(order: &Order, services: &Services) -> bool {
+    order.fill.as_ref().is_some_and(|fill| {
+        fill.born
+            .is_some_and(|born| services.cache.marks.have_news(&order.info.tenant, born))
+            || services
+                .cache
+                .local
+                .fresh(&fill.key, services.now)
+                .is_some()
+    })
+}
+
+/// Asks whether a call's answer has been stored while it waited. `None` if its client would not take that.
+pub fn peek(order: &Order, most_bytes: u32) -> Option<Command> {
+    let fill = order
+        .fill
+        .as_ref()
+        .filter(|fill| !fill.is_refetch && order.client().is_some())?;
+    Some(Command::Lookup(Lookup {
         key: Bytes::copy_from_slice(&fill.key),
-        ttl_ms: info.cache().map_or(0, |cache| millis(cache.ttl.0)),
+        ttl_ms: millis(order.info.cache()?.ttl.0),
         most_bytes,
         ..Lookup::default()
-    };
-    services
-        .link
-        .ask(Command::Lookup(lookup), &info.tenant, Addressee::Call(call));
+    }))
 }
 
 pub enum Peeked {
@@ -45,35 +94,31 @@ pub enum Peeked {
 }
 
 /// The call has yet to begin, so it is born anew.
-pub fn peeked(
-    fill: &mut Fill,
-    response: Response,
-    info: &RequestInfo,
-    services: &Services,
-) -> Peeked {
-    let (Some(CommandResult::Looked(looked)), Some(cache)) = (response.result, info.cache()) else {
+pub fn peeked(order: &mut Order, response: Response, services: &Services) -> Peeked {
+    let (info, now) = (&order.info, services.now);
+    let (Some(CommandResult::Looked(looked)), Some(cache), Some(fill)) =
+        (response.result, info.cache(), &mut order.fill)
+    else {
         return Peeked::Nothing;
     };
     if looked.unfetched_bytes > 0 {
         return Peeked::Large(looked.unfetched_bytes);
     }
-    (fill.born, fill.began) = (Some(looked.read.position), services.now);
-    let (vouch, now) = (Vouch::of_read(looked.read, response.sent), services.now);
+    (fill.born, fill.began) = (Some(looked.read.position), now);
+    let vouch = Vouch::of_read(looked.read, response.sent);
     let found = looked.found.and_then(|found| info.review(found));
     let answer = found.map(|found| CachedAnswer::found(Some(fill.key), found, cache, vouch, now));
     let answer = answer.filter(|answer| answer.is_fresh(now) && answer.suits(info.freshness, now));
-    let vouched = answer.and_then(|answer| {
-        services
-            .marks
-            .vouch_for(&answer, &info.tenant, info.started)
-    });
+    let vouched = answer.and_then(|answer| services.cache.vouch_for(&answer, info));
     vouched.map_or(Peeked::Nothing, Peeked::Fresh)
 }
 
 /// There is nothing to store.
 pub fn end(fill: &Fill, ending: Ending, services: &mut Services) {
     match fill.flight {
-        Some(flight) => services.tell_flight(flight, FlightEvent::FillEnded(ending)),
+        Some(flight) => services
+            .mail
+            .tell_flight(flight, FlightEvent::FillEnded(ending)),
         None if ending == Ending::Denied && fill.stale.is_some() => {
             services.release(&fill.key, 0, ending)
         }
@@ -81,6 +126,7 @@ pub fn end(fill: &Fill, ending: Ending, services: &mut Services) {
     }
 }
 
+/// The answer cannot be stored.
 pub fn spoil(
     fill: &Fill,
     info: &RequestInfo,
@@ -96,7 +142,7 @@ pub fn spoil(
         services.capacity.refresh_failed(fill.key);
     }
     if !failed && why != Unstored::ClientLeft {
-        services.hot.forget(&fill.key);
+        services.cache.hot.forget(&fill.key);
     }
     let is_early = fill.flight.is_some()
         && (fill.stale.as_ref()).is_some_and(|answer| answer.is_fresh(services.now));
@@ -112,7 +158,7 @@ pub fn spoil(
 }
 
 /// The store for a whole answer, without its key and its times.
-pub fn spell(
+pub fn store_of(
     info: &RequestInfo,
     whole: Whole,
     consumption: Consumption,
@@ -143,6 +189,7 @@ pub fn spell(
     Some((store, whole.loan))
 }
 
+/// Hands a whole answer to a flight, which stores it.
 pub fn complete(
     fill: Fill,
     info: &Rc<RequestInfo>,
@@ -151,7 +198,8 @@ pub fn complete(
     services: &mut Services,
 ) {
     let Some((cache, (mut store, loan))) =
-        info.cache().zip(spell(info, whole, consumption, services))
+        info.cache()
+            .zip(store_of(info, whole, consumption, services))
     else {
         return;
     };
@@ -182,12 +230,16 @@ pub fn complete(
         loan,
     }));
     match fill.flight {
-        Some(flight) => services.tell_flight(flight, filled),
+        Some(flight) => services.mail.tell_flight(flight, filled),
         // A request that follows at once joins it, and so gets the new answer rather than the old one.
-        None if fill.is_refetch || services.joinable_flight(&fill.key).is_none() => {
-            services.open_flight(fill.key, info.clone(), filled);
+        None if fill.is_refetch || services.mail.joinable_flight(&fill.key).is_none() => {
+            services.mail.open_flight(fill.key, info.clone(), filled);
         }
-        None => _ = services.open_private_flight(fill.key, info.clone(), filled),
+        None => {
+            _ = services
+                .mail
+                .open_private_flight(fill.key, info.clone(), filled)
+        }
     }
 }
 

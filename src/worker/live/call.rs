@@ -3,29 +3,32 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use ragweir_protocol::{
-    LARGEST_ANSWER, LEASE, LIVE_WINDOW, Position, Published, StreamEnd, StreamHead,
+    Command, CommandResult, LARGEST_ANSWER, LEASE, LIVE_WINDOW, OpenStream, Position, Published,
+    StreamEnd, StreamHead,
 };
 
 use super::publisher::Publisher;
 use crate::answer::{Finish, Watcher};
-use crate::budget::Loan;
 use crate::headers::{Headers, OF_COMPRESSED_BYTES};
 use crate::outcome::Refusal;
+use crate::pool::Loan;
 use crate::reply::{KEY_HEADER, Reply};
 use crate::time::Time;
 use crate::worker::effect::{CALL_HEADER, Callout, CalloutId, Decision, LIVE_CLUSTER, RequestId};
-use crate::worker::event::{CallId, RequestEvent};
+use crate::worker::event::{Addressee, CallId, Departure, LiveEvent, Order, Reach, RequestEvent};
 use crate::worker::info::RequestInfo;
+use crate::worker::response::Response;
 use crate::worker::services::Services;
 
 /// As long as the printed config lets any answer take.
 const TIMEOUT: Duration = Duration::from_secs(3600);
 
-pub struct Live {
+pub struct LiveCall {
     call: CallId,
     /// Names the call to the tap, among those of all filters in this worker.
-    pub tap: u64,
+    tap: u64,
     born: Position,
     first: First,
     publisher: Publisher,
@@ -51,35 +54,37 @@ enum First {
     Gone,
 }
 
-impl Live {
-    /// Sends the request.
-    pub fn start(
-        call: CallId,
-        request: RequestId,
-        token: String,
-        born: Position,
-        info: &RequestInfo,
-        services: &mut Services,
-    ) -> Option<Self> {
-        let (saved, tap) = (info.live.as_ref()?, services.token());
-        let mut headers = saved.headers.clone();
-        headers.write(CALL_HEADER, |out| _ = out.number(tap));
-        let (id, cluster, body) = (
-            CalloutId::Live(call),
-            LIVE_CLUSTER.to_owned(),
-            saved.body.clone(),
+/// What an event means for the call.
+pub enum Progress {
+    None,
+    Began(Box<Watcher>),
+    /// The watcher has been fed.
+    WentOn,
+    Stopped(Departure),
+    /// The relay or Envoy cannot make it live, and its client still waits.
+    NotLive,
+}
+
+impl LiveCall {
+    /// Asks the relay for a stream. `None` if the call is not to be live.
+    pub fn open(order: &Order, services: &mut Services) -> Option<Box<Self>> {
+        let (info, request) = (&order.info, order.client()?);
+        let fill = order.fill.as_ref().filter(|fill| fill.flight.is_some())?;
+        let born = fill
+            .born
+            .filter(|_| info.live.is_some() && order.reach == Reach::Bridge)?;
+        let open = OpenStream {
+            key: Bytes::copy_from_slice(&fill.key),
+            tenant: info.tenant.to_string(),
+        };
+        services.link.ask(
+            Command::OpenStream(open),
+            &info.tenant,
+            Addressee::OpenStream(order.id),
         );
-        services.output.callouts.push(Callout {
-            id,
-            cluster,
-            headers,
-            body,
-            timeout: TIMEOUT,
-        });
-        services.awaiting_tap.insert(tap, call);
-        Some(Self {
-            call,
-            tap,
+        Some(Box::new(Self {
+            call: order.id,
+            tap: services.token(),
             born,
             first: First::Held {
                 request,
@@ -87,15 +92,84 @@ impl Live {
                 body: Vec::new(),
                 loan: services.capacity.answers.open(&info.tenant),
             },
-            publisher: Publisher::new(token, info.tenant.clone()),
+            publisher: Publisher::new(info.tenant.clone()),
             streams: false,
             is_offered: false,
             kept: services.now,
             unjudged: Vec::new(),
-        })
+        }))
     }
 
-    pub fn has_first_client(&self) -> bool {
+    /// `watcher` is the call's, while its response is arriving.
+    pub fn hear(
+        &mut self,
+        event: LiveEvent,
+        watcher: Option<&mut Watcher>,
+        info: &RequestInfo,
+        services: &mut Services,
+    ) -> Progress {
+        match (event, watcher) {
+            (LiveEvent::Opened(response), _) if !self.is_over() => self
+                .send(response, info, services)
+                .unwrap_or(Progress::NotLive),
+            (LiveEvent::Untapped, _) if services.mail.awaiting_tap.remove(&self.tap).is_some() => {
+                services.report.no_tap(services.now);
+                self.publisher.give_up();
+                match self.has_first_client() {
+                    true => Progress::NotLive,
+                    false => Progress::Stopped(Departure::of_client(false)),
+                }
+            }
+            (
+                LiveEvent::TapBegan {
+                    headers,
+                    added,
+                    mut watcher,
+                },
+                None,
+            ) => {
+                self.began(&headers, &added, &mut watcher, services);
+                Progress::Began(watcher)
+            }
+            (LiveEvent::TapWentOn { chunk, ended }, Some(watcher)) => {
+                self.went_on(&chunk, ended, watcher, info, services);
+                Progress::WentOn
+            }
+            (LiveEvent::TapClosed, _) => Progress::Stopped(Departure::CUT),
+            (LiveEvent::Published(reply), _) => match self.published(reply, services) {
+                true => Progress::None,
+                false => Progress::Stopped(Departure::of_client(true)),
+            },
+            _ => Progress::None,
+        }
+    }
+
+    /// Sends the request, if the relay has opened a stream.
+    fn send(
+        &mut self,
+        opened: Response,
+        info: &RequestInfo,
+        services: &mut Services,
+    ) -> Option<Progress> {
+        let (Some(CommandResult::Stream(stream)), Some(saved)) = (opened.result, &info.live) else {
+            return None;
+        };
+        self.publisher.token = Some(stream.token).filter(|token| !token.is_empty())?;
+        self.kept = services.now;
+        let mut headers = saved.headers.clone();
+        headers.write(CALL_HEADER, |out| _ = out.number(self.tap));
+        services.mail.callouts.push(Callout {
+            id: CalloutId::Live(self.call),
+            cluster: LIVE_CLUSTER.to_owned(),
+            headers,
+            body: saved.body.clone(),
+            timeout: TIMEOUT,
+        });
+        services.mail.awaiting_tap.insert(self.tap, self.call);
+        Some(Progress::None)
+    }
+
+    fn has_first_client(&self) -> bool {
         !matches!(self.first, First::Gone)
     }
 
@@ -105,7 +179,7 @@ impl Live {
     }
 
     /// `added` are ragweir's own headers.
-    pub fn began(
+    fn began(
         &mut self,
         headers: &Headers,
         added: &Headers,
@@ -127,11 +201,11 @@ impl Live {
         self.streams = watcher.status() == 200 && !headers.has("content-length");
         self.publisher.is_private =
             !self.streams || watcher.obstacle().is_some() || headers.codings().next().is_some();
-        self.keep_up(services);
+        self.renew(services);
     }
 
     /// Feeds the watcher.
-    pub fn went_on(
+    fn went_on(
         &mut self,
         chunk: &[u8],
         ended: bool,
@@ -215,8 +289,8 @@ impl Live {
             |head, body| Decision::Reply(whole(head, body).unwrap_or_else(Reply::stream_lost)),
             services,
         );
-        services.awaiting_tap.remove(&self.tap);
-        services.output.ended_taps.push(self.call);
+        services.mail.awaiting_tap.remove(&self.tap);
+        services.mail.ended_taps.push(self.call);
     }
 
     /// Only if the first client is still held.
@@ -238,28 +312,31 @@ impl Live {
                 } else {
                     First::Gone
                 };
-                services.tell_request(request, RequestEvent::Decided(decision));
+                services
+                    .mail
+                    .tell_request(request, RequestEvent::Decided(decision));
                 first
             }
             first => first,
         };
     }
 
-    /// Says whether anybody may still be listening.
-    pub fn client_left(&mut self, services: &mut Services) -> bool {
+    /// `None` if others may still be listening.
+    pub fn client_left(&mut self, services: &mut Services) -> Option<Departure> {
+        let is_sent = !self.publisher.token.is_empty();
         self.first = First::Gone;
-        self.keep_up(services);
-        !self.publisher.is_over()
+        self.renew(services);
+        (!is_sent || self.publisher.is_over()).then_some(Departure::of_client(is_sent))
     }
 
     /// Shows the relay that the call lives, and asks whether it is followed.
-    pub fn keep_up(&mut self, services: &mut Services) {
+    pub fn renew(&mut self, services: &mut Services) {
         self.publisher.is_due = true;
         self.publisher.flush(self.call, services);
     }
 
     /// Says whether anybody may still be listening.
-    pub fn published(&mut self, published: Option<Published>, services: &mut Services) -> bool {
+    fn published(&mut self, published: Option<Published>, services: &mut Services) -> bool {
         let Some(Published {
             is_kept,
             is_followed,

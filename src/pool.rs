@@ -6,23 +6,23 @@ use std::rc::Rc;
 
 /// A tenant may hold at most as much as stays free. So one alone gets half of the whole, several that
 /// want all they can get come to equal shares, and there is always room for a modest one.
-pub struct Budget(Rc<RefCell<Accounts>>);
+pub struct Pool(Rc<RefCell<Lent>>);
 
-struct Accounts {
+struct Lent {
     free: usize,
     held: BTreeMap<Rc<str>, usize>,
 }
 
-/// What one tenant has taken from a budget. It returns when this is dropped.
+/// What one tenant has taken from a pool. It returns when this is dropped.
 pub struct Loan {
-    accounts: Rc<RefCell<Accounts>>,
+    lent: Rc<RefCell<Lent>>,
     tenant: Rc<str>,
     amount: usize,
 }
 
-impl Budget {
+impl Pool {
     pub fn new(for_one_alone: usize) -> Self {
-        Self(Rc::new(RefCell::new(Accounts {
+        Self(Rc::new(RefCell::new(Lent {
             free: for_one_alone.saturating_mul(2),
             held: BTreeMap::new(),
         })))
@@ -31,7 +31,7 @@ impl Budget {
     /// A loan of nothing, which may grow.
     pub fn open(&self, tenant: &Rc<str>) -> Loan {
         Loan {
-            accounts: self.0.clone(),
+            lent: self.0.clone(),
             tenant: tenant.clone(),
             amount: 0,
         }
@@ -57,13 +57,13 @@ impl Loan {
         if more == 0 {
             return true;
         }
-        let accounts = &mut *self.accounts.borrow_mut();
-        let held = (accounts.held.get(&self.tenant)).map_or(more, |held| held.saturating_add(more));
-        let Some(free) = accounts.free.checked_sub(more).filter(|&free| held <= free) else {
+        let lent = &mut *self.lent.borrow_mut();
+        let held = (lent.held.get(&self.tenant)).map_or(more, |held| held.saturating_add(more));
+        let Some(free) = lent.free.checked_sub(more).filter(|&free| held <= free) else {
             return false;
         };
-        accounts.free = free;
-        accounts.held.insert(self.tenant.clone(), held);
+        lent.free = free;
+        lent.held.insert(self.tenant.clone(), held);
         self.amount += more;
         true
     }
@@ -76,11 +76,11 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let accounts = &mut *self.accounts.borrow_mut();
-        accounts.free += self.amount;
-        match accounts.held.get_mut(&self.tenant) {
+        let lent = &mut *self.lent.borrow_mut();
+        lent.free += self.amount;
+        match lent.held.get_mut(&self.tenant) {
             Some(held) if *held > self.amount => *held -= self.amount,
-            _ => _ = accounts.held.remove(&self.tenant),
+            _ => _ = lent.held.remove(&self.tenant),
         }
     }
 }

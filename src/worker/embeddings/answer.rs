@@ -7,33 +7,53 @@ use ragweir_protocol::{
     Command, Consumption, FULL_BATCH, ITEMS_IN_A_PAGE, Item, Store, StoreItems, TokenSplit,
 };
 
-use super::fill;
+use super::batch::EmbeddingBatch;
 use crate::answer::{Failure, Obstacle, Watcher, Whole};
 use crate::items::{Inputs, Vectors, is_plain};
 use crate::outcome::{Refusal, Unstored};
 use crate::reply::Reply;
-use crate::worker::accounts::Counted;
-use crate::worker::batch::Batch;
+use crate::worker::accounts::UsageEntry;
 use crate::worker::effect::{Decision, RequestId};
-use crate::worker::event::{Addressee, StoredItems};
+use crate::worker::event::{Addressee, Order, RequestEvent, StoredItems};
+use crate::worker::fill;
 use crate::worker::info::RequestInfo;
-use crate::worker::limits::Charges;
 use crate::worker::report::Tokens;
 use crate::worker::services::Services;
 
+/// Stores the new vectors, and gives the client the joined reply in place of a response that was held back.
+pub fn finish(
+    order: &mut Order,
+    watcher: &mut Watcher,
+    consumption: Consumption,
+    services: &mut Services,
+) {
+    let ended = Ended {
+        client: order.client(),
+        info: &order.info,
+        consumption,
+    };
+    if let Some(decision) = order
+        .batch
+        .take()
+        .and_then(|batch| ended.finish(*batch, watcher, services))
+    {
+        services
+            .mail
+            .tell_client(order, RequestEvent::Decided(decision));
+    }
+}
+
 /// A call for a batch, once it is over.
-pub struct Ended<'a> {
-    pub client: Option<RequestId>,
-    pub info: &'a RequestInfo,
-    pub charges: &'a Charges,
-    pub consumption: Consumption,
+struct Ended<'a> {
+    client: Option<RequestId>,
+    info: &'a RequestInfo,
+    consumption: Consumption,
 }
 
 impl Ended<'_> {
-    /// Stores the new vectors. Returns what the client gets in place of a response that was held back.
-    pub fn finish(
+    fn finish(
         &self,
-        mut batch: Batch,
+        mut batch: EmbeddingBatch,
         watcher: &mut Watcher,
         services: &mut Services,
     ) -> Option<Decision> {
@@ -62,7 +82,7 @@ impl Ended<'_> {
             }
         }
         let is_swapped =
-            new.is_some() && batch.drop_outdated(inputs, &mut services.spaces, services.now);
+            new.is_some() && batch.drop_outdated(inputs, &mut services.cache.spaces, services.now);
         let vectors = vectors.filter(|_| batch.is_edited)?;
         if let Some(error) = vectors
             .untouched()
@@ -96,7 +116,12 @@ impl Ended<'_> {
     }
 
     /// Returns the places of the inputs that were not known. The call's tokens are divided by the estimates.
-    fn add(&self, batch: &mut Batch, inputs: &Inputs, vectors: &Vectors) -> Option<Vec<usize>> {
+    fn add(
+        &self,
+        batch: &mut EmbeddingBatch,
+        inputs: &Inputs,
+        vectors: &Vectors,
+    ) -> Option<Vec<usize>> {
         let (new, ordered) = (batch.missing(), vectors.in_order(batch.asked.len())?);
         let (total, mut so_far) = (
             u128::from(inputs.tokens(&batch.asked).sum::<u64>().max(1)),
@@ -123,7 +148,7 @@ impl Ended<'_> {
 
     fn store(
         &self,
-        batch: &Batch,
+        batch: &EmbeddingBatch,
         new: &[usize],
         whole: Whole,
         vectors: &Rc<Vectors>,
@@ -134,7 +159,7 @@ impl Ended<'_> {
             tokens: TokenSplit::default(),
             ..self.consumption.clone()
         };
-        let (mut common, _) = fill::spell(info, whole, named, services)?;
+        let (mut common, _) = fill::store_of(info, whole, named, services)?;
         common.born = batch.read?.position;
         (common.origin.retrieves_nothing, common.origin.is_vector) = (true, true);
         let largest = batch.items.iter().map(|item| item.vector.len()).max()?;
@@ -167,12 +192,7 @@ impl Ended<'_> {
     }
 
     fn count_savings(&self, saved: u64, services: &mut Services) {
-        let (
-            RequestInfo { route, tenant, .. },
-            Consumption {
-                model, asked_model, ..
-            },
-        ) = (self.info, &self.consumption);
+        let RequestInfo { route, tenant, .. } = self.info;
         services
             .report
             .tokens(self.client, route, tenant, Tokens { charged: 0, saved });
@@ -180,12 +200,10 @@ impl Ended<'_> {
             input: saved,
             ..TokenSplit::default()
         };
-        let counted = Counted {
-            model,
-            asked_model,
+        let entry = UsageEntry {
             saved: Some(&tokens),
-            ..Counted::default()
+            ..UsageEntry::saving(&self.consumption)
         };
-        services.count(route, tenant, self.charges, counted, services.now);
+        services.accounts.count(route, tenant, &entry, services.now);
     }
 }

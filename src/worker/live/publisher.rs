@@ -5,9 +5,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use prost::Message;
 use ragweir_protocol::{
-    Batch, Command, LIVE_WINDOW, Operation, Piece, Publish, StreamEnd, StreamHead, VERSION, millis,
+    Batch, Command, CommandResult, LIVE_WINDOW, Operation, Piece, Publish, Published, Replies,
+    StreamEnd, StreamHead, VERSION, millis,
 };
 
 use crate::worker::effect::CalloutId;
@@ -19,6 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_TRIES: u32 = 3;
 
 pub struct Publisher {
+    /// Empty until the relay has opened the stream.
     pub token: String,
     tenant: Rc<str>,
     number: u64,
@@ -36,9 +39,9 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(token: String, tenant: Rc<str>) -> Self {
+    pub fn new(tenant: Rc<str>) -> Self {
         Self {
-            token,
+            token: String::new(),
             tenant,
             number: 0,
             unsent: Vec::new(),
@@ -71,6 +74,10 @@ impl Publisher {
 
     pub fn flush(&mut self, call: CallId, services: &mut Services) {
         let has_piece = !self.unsent.is_empty() || self.end != StreamEnd::NotYet;
+        if self.token.is_empty() {
+            self.is_over |= has_piece;
+            return;
+        }
         if self.is_over || self.on_its_way.is_some() || !(has_piece || self.is_due) {
             return;
         }
@@ -112,7 +119,7 @@ impl Publisher {
         };
         let callout =
             services.bridge_callout(CalloutId::Publish(call), batch.encode_to_vec(), TIMEOUT);
-        services.output.callouts.push(callout);
+        services.mail.callouts.push(callout);
     }
 
     pub fn arrived(&mut self) {
@@ -126,5 +133,13 @@ impl Publisher {
             true => self.send(call, services),
             false => self.give_up(),
         }
+    }
+}
+
+/// What the relay has replied to one message.
+pub fn published_in(body: Bytes) -> Option<Published> {
+    match Replies::decode(body).ok()?.replies.pop()?.result? {
+        CommandResult::Published(published) => Some(published),
+        _ => None,
     }
 }

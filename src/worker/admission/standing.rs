@@ -1,0 +1,37 @@
+//! Refuses a call that must not be made, whatever its tenant has left.
+
+use super::step::{Gate, Step, Verdict};
+use crate::outcome::Refusal;
+use crate::policy::{OutageMode, Purpose, Unit};
+use crate::worker::event::Resolution;
+
+pub struct Standing;
+
+impl Step for Standing {
+    fn begin(&mut self, gate: &mut Gate<'_>) -> Verdict {
+        let (info, policy, settings) = (
+            gate.order.info.clone(),
+            &gate.services.policy,
+            &gate.guards.settings,
+        );
+        // A request has been checked as it came. A refresh is made from one that came long ago.
+        if gate.order.client().is_none() {
+            gate.order.charges.apply(settings.of(&info.tenant, policy));
+            if gate.is_suspended() {
+                return Verdict::Refuse(Resolution::Suspended);
+            }
+        }
+        // A worker that has never reached the books would serve a suspended or spent tenant as any other.
+        let needs_books = info.route.account.is_some() || !gate.order.charges.budgets().is_empty();
+        if needs_books && !settings.were_ever_known() && info.route.outage.mode != OutageMode::Allow
+        {
+            return Verdict::Refuse(Resolution::Unavailable(Refusal::Outage));
+        }
+        let needs_price =
+            info.route.limits_by(Unit::Spend) && info.expected.purpose != Purpose::Free;
+        match needs_price && info.price(&policy.prices, "").is_none() {
+            true => Verdict::Refuse(Resolution::Unpriced),
+            false => Verdict::Pass,
+        }
+    }
+}
