@@ -243,6 +243,10 @@ impl Policy {
             .any(|cache| cache.live)
     }
 
+    pub(crate) fn has_budgets(&self) -> bool {
+        self.limits.iter().any(|limit| limit.each.is_some())
+    }
+
     pub fn hold_headers(&self) -> bool {
         self.hold_headers
     }

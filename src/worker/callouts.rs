@@ -157,7 +157,9 @@ impl Worker {
             }
             Addressee::Announcer => {
                 // So an idle worker becomes ready, and hears of budgets that are spent.
-                if response.result.is_some() {
+                let needs_news =
+                    !guards.settings.were_ever_known() || services.policy.has_budgets();
+                if needs_news && response.result.is_some() {
                     guards.refresh_settings(services);
                 }
                 self.announcer.answered(response.result, now);

@@ -78,7 +78,7 @@ impl Bookkeeper {
         let copying = keeper.clone();
         tokio::spawn(async move {
             loop {
-                sleep(ms(1000)).await;
+                sleep(ms(2000)).await;
                 _ = timeout(
                     ms(1000),
                     copying.nearly_spent.refresh(&*copying, copying.now_ms()),

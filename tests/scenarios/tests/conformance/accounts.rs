@@ -291,7 +291,10 @@ async fn format_1_is_written_as_it_was_and_opens() {
     // That key came later, and a month opens without it.
     assert_eq!(redis.del("ragweir:usage:{all}:kept"), Ok(1));
     // So did this field, and a period opens without it.
-    for key in redis.keys::<_, Vec<String>>("ragweir:account:*:month").unwrap() {
+    for key in redis
+        .keys::<_, Vec<String>>("ragweir:account:*:month")
+        .unwrap()
+    {
         assert_eq!(redis.hdel(key, "opened"), Ok(1));
     }
     let written = dump(&mut redis);

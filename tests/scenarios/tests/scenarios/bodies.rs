@@ -229,7 +229,13 @@ fn headers_alone_take_nothing_that_tenants_share() {
             envoy.send(1, 10, false);
             assert_eq!(envoy.tick(Duration::from_secs(60), 10).1, 0);
             envoy.send(1, 20, true);
-            assert_eq!(envoy.tick(TICK, 20).1, 1, "{limit} {headers:?} {cache}");
+            // A limit on tokens must read the body, which is no gzip.
+            let is_refused = limit.starts_with("llm") && headers == excuses[3];
+            assert_eq!(
+                envoy.tick(TICK, 20).1,
+                usize::from(!is_refused),
+                "{limit} {headers:?} {cache}"
+            );
         }
     }
 }

@@ -19,7 +19,11 @@ use futures_util::future::join_all;
 use ragweir_scenarios::{Gateway, Got, World};
 
 fn schedules() -> std::ops::Range<u64> {
-    0..std::env::var("SCHEDULES").map_or(60, |count| count.parse().unwrap())
+    schedules_or(60)
+}
+
+fn schedules_or(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("SCHEDULES").map_or(usual, |count| count.parse().unwrap())
 }
 
 /// One route on /ask. `top` and `route` are further fields, and `cache` those beside `share`.
