@@ -27,14 +27,16 @@ TEST_BUILD := $(TARGET_DIR)/test-build
 ON_TEST_BUILD := E2E_DIST="$(TEST_BUILD)"
 DEMO := $(CURDIR)/.tools/demo
 
-# Files in make/ add their own typed Python source, and their own prerequisites of `e2e-tools` and `test`.
-TYPED_PYTHON := $(wildcard examples/sample-backend/*.py scripts/*.py)
+# pyproject.toml gives pytest these folders too.
+PYTHON := PYTHONPATH=scripts:tests:tests/drills:bench:examples/pgvector-rag python
+TYPED_PYTHON := $(wildcard examples/sample-backend/*.py scripts/*.py tests/drills/*.py) examples/pgvector-rag/pgvector_rag \
+	bench/ragweir_bench tests/rig $(addprefix tests/drills/,fleet neighbours real_programs)
 PYTEST_ARGS ?= tests/e2e
 
 # Steps of other targets, which `make help` leaves out.
 INTERNAL := quick-build test-build lint-help e2e-tools
 
-.PHONY: help demo quick replay build wasm envoy-configs clean test lint lint-rust lint-scripts test-rust test-wasm test-e2e test-demo test-slow
+.PHONY: help demo quick pgvector-rag build wasm package envoy-configs docs clean test lint lint-rust lint-scripts test-rust test-wasm test-e2e test-demo test-slow
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 
@@ -46,7 +48,7 @@ demo: quick ## Show a miss, a hit, a purge, a 429, a live stream and a budget, t
 	@echo '  export PATH="$(DEMO):$$PATH"'
 	@echo "and then 'ragweir up'. For production, 'make build' puts the optimised release in dist/."
 	@echo
-	@E2E_DIST="$(DEMO)" python scripts/demo.py
+	@E2E_DIST="$(DEMO)" $(PYTHON) scripts/demo.py
 
 # Envoy and Redis are linked only if they are ours. Otherwise they are on PATH already.
 quick: ## Build an unoptimised ragweir into .tools/demo, beside Envoy and Redis
@@ -63,9 +65,9 @@ quick-build:
 	@mkdir -p "$(DEMO)"
 	@install "$(TARGET_DIR)"/debug/ragweir{,-bridge} "$(DEMO)"
 
-replay: build ## Send the questions of a CSV file twice, and check that each repeat hits (QUESTIONS=FILE)
-	@$(SETUP) envoy redis pytest
-	python scripts/replay.py "$(or $(QUESTIONS),$(error name a CSV file: make replay QUESTIONS=FILE))"
+pgvector-rag: build ## Show edits in PostgreSQL purging the answers of a pgvector app
+	@$(SETUP) envoy redis pgvector-rag postgres
+	@$(PYTHON) scripts/pgvector_demo.py
 
 help: ## List these targets
 	@INTERNAL="$(INTERNAL)" scripts/help.sh $(MAKEFILE_LIST)
@@ -83,7 +85,16 @@ wasm: ## Build only the filter's Wasm module
 	@$(SETUP) rust
 	$(COMPILE_WASM)
 
+package: build ## Pack the release into an archive, and the module into an OCI image
+	@$(SETUP) python
+	@E2E_DIST=dist scripts/package.sh dist
+
+docs: test-build ## Regenerate the manual's reference of policy options and flags
+	@$(SETUP) python
+	$(PYTHON) scripts/reference.py "$(TEST_BUILD)"
+
 envoy-configs: test-build ## Regenerate the ready configs and the schema in envoy/
+	@$(SETUP) helm
 	$(ON_TEST_BUILD) scripts/envoy-configs.sh envoy
 
 clean: ## Remove every build and every downloaded tool
@@ -112,8 +123,8 @@ test-build:
 lint: lint-scripts lint-rust ## Run all the linters
 
 lint-scripts: lint-help ## Lint the Python, the shell scripts and this list
-	@$(SETUP) linters pytest
-	shellcheck .ci/run tests/e2e/harness/handover/envoy $$(find scripts -name '*.sh')
+	@$(SETUP) linters pytest bench pgvector-rag llm-clients
+	shellcheck .ci/run tests/e2e/harness/handover/envoy envoy/*.sh $$(find scripts -name '*.sh')
 	ruff check
 	ruff format --check
 	mypy $(TYPED_PYTHON)
@@ -145,7 +156,7 @@ test-e2e: test-build e2e-tools ## Test through real Envoy, Redis and PostgreSQL 
 
 test-demo: test-build ## Run the demo's tour, and stop
 	@$(SETUP) python envoy redis
-	DEMO_EXIT=1 $(ON_TEST_BUILD) python scripts/demo.py
+	DEMO_EXIT=1 $(ON_TEST_BUILD) $(PYTHON) scripts/demo.py
 
 ##@ Longer checks
 
@@ -154,7 +165,7 @@ test-slow: ## Run the end-to-end tests that `make test` leaves out, and the demo
 	@DEMO_EXIT=1 $(MAKE) demo
 
 e2e-tools:
-	@$(SETUP) envoy redis pytest
+	@$(SETUP) envoy redis pytest pgvector-rag postgres pgbouncer helm llm-clients wrk prometheus
 
 include $(wildcard make/*.mk)
 

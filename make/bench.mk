@@ -1,32 +1,37 @@
-TYPED_PYTHON += bench/ragweir_bench
-BENCH := PYTHONPATH=bench:scripts python -m ragweir_bench
+# Every benchmark has one runner, bench/ragweir_bench.
+BENCH ?= speed
+RUN_BENCH := $(PYTHON) -m ragweir_bench
 
-.PHONY: bench bench-growth bench-zipf bench-items bench-hold
-INTERNAL += bench-tools bench-libraries
+# What each needs beside Envoy, Redis and the rig's libraries.
+UNDER_WRK := rust nginx wrk tensorzero bench
+TOOLS_speed := $(UNDER_WRK) bench-chart $(if $(filter 1,$(LITELLM)),litellm)
+TOOLS_growth := $(UNDER_WRK)
+TOOLS_zipf := $(UNDER_WRK)
+TOOLS_hold := $(UNDER_WRK)
+TOOLS_items := litellm
+TOOLS_queue := bench-chart $(if $(findstring --llama-cpp,$(ARGS)),real-model llama-cpp)
+FLAGS_speed := --chart $(if $(filter 1,$(LITELLM)),--litellm)
+
+SIMILAR_TOOLS := pgvector-rag $(if $(findstring --pgvector,$(ARGS)),postgres)
+SIMILAR = $(RUN_BENCH) similar "$(or $(QUESTIONS),$(error name a CSV file: make $@ QUESTIONS=FILE))" $(ARGS)
+# Only the replay's own crate is optimised, so it shares the tests' libraries and builds in seconds.
+FAST_REPLAY := $(foreach setting,opt-level=3 overflow-checks=false debug-assertions=false, \
+	--config profile.dev.package.ragweir-similar-replay.$(setting))
+
+.PHONY: bench similar-eval similar-replay
 
 ##@ Measure
 
-bench: build bench-tools ## Measure throughput and latency beside other caches
-	@$(SETUP) bench-chart $(if $(filter 1,$(LITELLM)),litellm)
-	$(BENCH) speed --chart $(if $(filter 1,$(LITELLM)),--litellm) $(BENCH_ARGS)
+bench: build ## Run a benchmark (BENCH=speed|growth|zipf|hold|items|purge|usage|live|queue ARGS=...)
+	@$(SETUP) envoy redis pytest $(TOOLS_$(BENCH))
+	$(if $(filter wrk,$(TOOLS_$(BENCH))),cargo rustc --locked -p ragweir-reply-only --crate-type cdylib --profile wasm $(WASM32))
+	$(RUN_BENCH) $(BENCH) $(FLAGS_$(BENCH)) $(ARGS)
 
-bench-growth: ## Measure memory as distinct requests arrive
-bench-zipf: ## Measure the hit rate on Zipf-distributed questions
-bench-growth bench-zipf: bench-%: build bench-tools
-	$(BENCH) $* $(BENCH_ARGS)
+similar-eval: build ## Count hits and mismatches among similar questions (QUESTIONS=FILE)
+	@$(SETUP) envoy redis pytest $(SIMILAR_TOOLS)
+	$(SIMILAR)
 
-bench-items: build ## Measure batches of embeddings, beside LiteLLM
-	@$(SETUP) envoy redis pytest litellm
-	python scripts/items_bench.py
-
-bench-hold: build bench-tools ## Keep one row of the benchmark running (ROW=NAME)
-	$(BENCH) hold $(or $(ROW),local-hit) $(BENCH_ARGS)
-
-bench-tools: bench-libraries
-	@$(SETUP) rust envoy redis nginx wrk tensorzero
-	cargo rustc --locked -p ragweir-reply-only --crate-type cdylib --profile wasm $(WASM32)
-
-lint-scripts: bench-libraries
-
-bench-libraries:
-	@$(SETUP) bench
+similar-replay: ## Do the same in seconds, with the bridge's rule and no gateway (QUESTIONS=FILE)
+	@$(SETUP) rust pytest $(SIMILAR_TOOLS)
+	cargo build --locked --workspace --bin similar-replay $(FAST_REPLAY)
+	$(SIMILAR) --offline "$(TARGET_DIR)/debug/similar-replay"

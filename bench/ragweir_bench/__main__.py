@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import runpy
 import signal
 import sys
 from pathlib import Path
@@ -16,6 +17,15 @@ from ragweir_bench.machine import Cores
 
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 BUILT = ("ragweir", "ragweir-bridge", "ragweir.wasm")
+# These start their own stack, and read their own flags.
+STANDALONE = {
+    "items": "cached batches of embeddings, beside LiteLLM",
+    "purge": "the cost of a purge",
+    "usage": "reading usage among 100 and 10,000 tenants",
+    "live": "500 clients that follow one stream",
+    "queue": "the fair queue, beside refusing and beside a plain line",
+    "similar": "hits and mismatches among similar questions",
+}
 REPLY_ONLY = TARGET / "wasm32-unknown-unknown/wasm/ragweir_reply_only.wasm"
 
 
@@ -64,6 +74,8 @@ def arguments() -> argparse.Namespace:
     flags.add_argument("--exponents", nargs="+", type=float, default=zipf.EXPONENTS)
     flags.add_argument("--questions", type=positive, default=100_000)
     flags.add_argument("--requests", type=positive, default=200_000, help="for each exponent")
+    for name, purpose in STANDALONE.items():
+        commands.add_parser(name, help=purpose)
     return parser.parse_args()
 
 
@@ -86,6 +98,9 @@ if __name__ == "__main__":
     # Unwinds, so that the servers are stopped too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     try:
-        main(arguments())
+        if sys.argv[1:] and sys.argv[1] in STANDALONE:
+            runpy.run_module(f"ragweir_bench.{sys.argv.pop(1)}", run_name="__main__")
+        else:
+            main(arguments())
     except (Invalid, Ended, FileNotFoundError, TimeoutError) as fault:
         sys.exit(f"The run is not valid: {fault}")

@@ -113,5 +113,5 @@ def reply_only(lab: Lab) -> Subject:
         return [wasm]
 
     if not lab.reply_only.is_file():
-        raise FileNotFoundError(f"{lab.reply_only} is missing: run `make bench-tools`")
+        raise FileNotFoundError(f"{lab.reply_only} is missing: run `make bench`")
     return baseline(lab, other_module)

@@ -1,4 +1,4 @@
-"""`make bench-growth`: what larger requests, more tenants and more keys cost."""
+"""`make bench BENCH=growth`: what larger requests, more tenants and more keys cost."""
 
 import random
 import sys

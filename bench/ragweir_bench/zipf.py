@@ -1,4 +1,4 @@
-"""`make bench-zipf`: what a cache that starts empty saves, if questions follow Zipf's law."""
+"""`make bench BENCH=zipf`: what a cache that starts empty saves, if questions follow Zipf's law."""
 
 import random
 import sys

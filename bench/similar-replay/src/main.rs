@@ -1,4 +1,4 @@
-//! Replays embedded questions through the rule for similar questions, for `scripts/similar_eval`.
+//! Replays embedded questions through the rule for similar questions, for `bench/ragweir_bench/similar`.
 //!
 //! The rule's modules are the bridge's own files. Only Redis is replaced: by an exact search, and by
 //! a tally in memory. Each line of input is a [`Trial`], and is answered by a line with its [`Report`].

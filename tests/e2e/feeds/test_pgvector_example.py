@@ -22,9 +22,8 @@ MODULES = {"PYTHONPATH": str(EXAMPLE)}
 @pytest.mark.slow
 def test_the_tour_edits_a_row_and_only_its_answer_changes():
     command = [sys.executable, ROOT / "scripts/pgvector_demo.py", "--listen=127.0.0.1:0"]
-    tour = subprocess.run(
-        command, env=environment({"DEMO_EXIT": "1"}), capture_output=True, text=True, timeout=110
-    )
+    variables = {"DEMO_EXIT": "1", "PYTHONPATH": str(ROOT / "tests")}
+    tour = subprocess.run(command, env=environment(variables), capture_output=True, text=True, timeout=110)
     assert tour.returncode == 0, tour.stdout + tour.stderr
     assert (
         tour.stdout.index("within 30 days")

@@ -1,4 +1,4 @@
-"""What end-to-end tests are written with, on top of scripts/rig. conftest.py makes fixtures of it."""
+"""What end-to-end tests are written with, on top of tests/rig. conftest.py makes fixtures of it."""
 
 from rig import DIST, ROOT
 from rig.backend import Answer, Backend

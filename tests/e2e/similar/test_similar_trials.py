@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 
-from similar_eval import trials
+from ragweir_bench.similar import trials
 
 LABELS = {f"question {number}": f"topic {number % 77}" for number in range(10_000)}
 

@@ -100,7 +100,7 @@ async def with_llama_cpp(launcher: Launcher, seconds: float) -> dict[str, bool]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="make queue", description=__doc__)
+    parser = argparse.ArgumentParser(prog="make bench BENCH=queue", description=__doc__)
     parser.add_argument("--seconds", type=float, default=40, help="of each way's run")
     parser.add_argument("--llama-cpp", action="store_true", help="in place of the stand-in")
     options = parser.parse_args()

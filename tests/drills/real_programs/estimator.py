@@ -36,7 +36,9 @@ def compare(model: Server) -> None:
     multilingual = Tokenizer.from_file(hf_hub_download(MULTILINGUAL, "tokenizer.json")).compile()
     create = openai_client(f"http://{model.address}").chat.completions.create
     print("\nPrompt              Estimate  Server's count  Error  XLM-R's count  Error")
-    for name, text in tomllib.loads((ROOT / "scripts/estimator_texts.toml").read_text()).items():
+    for name, text in tomllib.loads(
+        (ROOT / "tests/drills/real_programs/estimator_texts.toml").read_text()
+    ).items():
         turns = [text] if isinstance(text, str) else text
         request = chat(*turns, max_tokens=1)
         guess, counted = estimate(request), create(**request).usage.prompt_tokens

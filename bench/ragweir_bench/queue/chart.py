@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found"
-"""The chart of `make queue`."""
+"""The chart of `make bench BENCH=queue`."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -3,7 +3,7 @@
 from collections import Counter
 from statistics import quantiles
 
-from similar_eval.scoring import Replay, Score
+from ragweir_bench.similar.scoring import Replay, Score
 
 FIRST_QUESTIONS = 20
 Groups = dict[tuple[str, str], list[Replay]]

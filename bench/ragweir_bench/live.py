@@ -1,4 +1,4 @@
-"""`make live`: 500 followers of one stream of 10 s, on two gateways with a bridge each."""
+"""`make bench BENCH=live`: 500 followers of one stream of 10 s, on two gateways with a bridge each."""
 
 import asyncio
 import gc

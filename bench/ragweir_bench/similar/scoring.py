@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from similar_eval.trials import Trial
+from ragweir_bench.similar.trials import Trial
 
 THRESHOLDS = (0.80, 0.85, 0.90, 0.93, 0.95, 0.97)
 

@@ -9,9 +9,9 @@ from rig.gateway import ANY_PORTS, Up
 from rig.processes import scratch_launcher
 from rig.waiting import fetch
 
-from similar_eval.backends import TENANT
-from similar_eval.scoring import Documents, Replay
-from similar_eval.trials import Trial
+from ragweir_bench.similar.backends import TENANT
+from ragweir_bench.similar.scoring import Documents, Replay
+from ragweir_bench.similar.trials import Trial
 
 
 def _session() -> aiohttp.ClientSession:

@@ -1,4 +1,4 @@
-"""`make bench-usage`: what it costs to keep and to read 90 days of usage, for few tenants and for many."""
+"""What it costs to keep and to read 90 days of usage, for few tenants and for many."""
 
 import datetime
 import hashlib

@@ -1,4 +1,4 @@
-"""`make crowd`: single flight, leases and refreshes at full size, on two Envoys of two workers."""
+"""Single flight, leases and refreshes at full size, on two Envoys of two workers."""
 
 import asyncio
 import bisect
@@ -21,7 +21,7 @@ from rig.servers import Servers
 from rig.topologies import Single
 from rig.waiting import eventually
 
-POLICY = ROOT / "scripts/crowd.policy.yaml"
+POLICY = ROOT / "tests/drills/crowd.policy.yaml"
 CROWD, ROUNDS, CALL_SECONDS, GENERATION_SECONDS, KEYS = 2000, 5, 1.0, 30, 1000
 LEASE = 3
 # As in the policy.

@@ -1,4 +1,4 @@
-"""`make bench-purge`: a purge's cost in a small cache and a large one, and its cost to other tenants."""
+"""A purge's cost in a small cache and a large one, and its cost to other tenants."""
 
 import argparse
 import asyncio
@@ -16,7 +16,7 @@ from rig.gateway import ANY_PORTS, Up
 from rig.processes import Launcher, scratch_launcher
 from rig.servers import Servers
 
-POLICY = ROOT / "scripts/purge_bench.policy.yaml"
+POLICY = ROOT / "bench/ragweir_bench/purge.policy.yaml"
 SMALL, DOCUMENTS, BULK_DOCUMENTS, ROUNDS, CONNECTIONS = 1_000, 1_000, 100_000, 21, 64
 
 

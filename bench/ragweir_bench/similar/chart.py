@@ -3,7 +3,7 @@
 import math
 from html import escape
 
-from similar_eval.scoring import Score
+from ragweir_bench.similar.scoring import Score
 
 LEFT, RIGHT, TOP, BOTTOM = 60, 620, 40, 330
 GREY, BLUE, RED = "#57606a", "#0969da", "#cf222e"

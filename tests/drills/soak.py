@@ -1,4 +1,4 @@
-"""`make soak`: mixed load with ever-new keys and tenants, while memory is sampled."""
+"""`make drill DRILL=soak`: mixed load with ever-new keys and tenants, while memory is sampled."""
 
 import argparse
 import asyncio

@@ -1,4 +1,4 @@
-"""`make bench-items`: what cached batches of embeddings cost in time, memory and Redis."""
+"""`make bench BENCH=items`: what cached batches of embeddings cost in time, memory and Redis."""
 
 import asyncio
 import base64
@@ -19,7 +19,7 @@ from rig.gateway import Bridge
 from rig.processes import Launcher, Process, free_port, scratch_launcher
 from rig.servers import Server, Servers
 
-POLICY = ROOT / "scripts/real_programs/reindex.policy.yaml"
+POLICY = ROOT / "tests/drills/real_programs/reindex.policy.yaml"
 KEY, ROUNDS = "sk-bench", 5
 
 

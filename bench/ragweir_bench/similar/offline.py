@@ -7,9 +7,9 @@ from tempfile import NamedTemporaryFile
 
 import numpy as np
 
-from similar_eval.questions import Vectors
-from similar_eval.scoring import Documents, Replay
-from similar_eval.trials import Trial
+from ragweir_bench.similar.questions import Vectors
+from ragweir_bench.similar.scoring import Documents, Replay
+from ragweir_bench.similar.trials import Trial
 
 
 def replay(

@@ -17,12 +17,12 @@ from pgvector_rag.model import DEFAULT_MODEL
 from rig import ROOT
 from rig.processes import scratch_launcher
 
-from similar_eval import gateway, offline, report
-from similar_eval.backends import hold_out, local_server, retrieving_from
-from similar_eval.chart import chart
-from similar_eval.questions import Vectors, embed, load_vectors, read_labels
-from similar_eval.scoring import Replay, fixed_thresholds, table
-from similar_eval.trials import TRIALS, WHOLE_SET
+from ragweir_bench.similar import gateway, offline, report
+from ragweir_bench.similar.backends import hold_out, local_server, retrieving_from
+from ragweir_bench.similar.chart import chart
+from ragweir_bench.similar.questions import Vectors, embed, load_vectors, read_labels
+from ragweir_bench.similar.scoring import Replay, fixed_thresholds, table
+from ragweir_bench.similar.trials import TRIALS, WHOLE_SET
 
 RULE, BASELINE = "ragweir", "plain levels alone"
 

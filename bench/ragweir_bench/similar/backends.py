@@ -8,7 +8,7 @@ from rig.gateway import pgvector_backend
 from rig.postgres import ScratchPostgres
 from rig.processes import Launcher
 
-from similar_eval.questions import Vectors
+from ragweir_bench.similar.questions import Vectors
 
 TENANT = "acme"
 QUESTIONS_IN_A_DOCUMENT = 5

@@ -56,7 +56,7 @@ class Quiet:
             ),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=environment({"PYTHONPATH": str(ROOT / "scripts")}),
+            env=environment({"PYTHONPATH": f"{ROOT}/tests:{ROOT}/tests/drills"}),
         )
         assert process.stdin
         assert process.stdout

@@ -1,1 +1,0 @@
-"""`make queue`: the fair queue beside refusing and beside the backend's own line."""
