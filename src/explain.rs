@@ -186,20 +186,22 @@ pub fn explain(policy: &Policy, sample: &Sample) -> Explanation {
     let keyed = keyed.and_then(|(mut keyed, material)| {
         if let Some(shape) = route.items {
             let Inputs {
-                distinct, places, ..
+                distinct,
+                distinct_index,
+                ..
             } = Inputs::split(&asked, shape, &keyed.key)?;
             facts.push((
                 "inputs",
                 format!(
                     "{} with {} different keys, of which the first is below",
-                    places.len(),
+                    distinct_index.len(),
                     distinct.len()
                 ),
             ));
             keyed.key = distinct.first().map_or(keyed.key, |input| input.key);
-            let keys = places
+            let keys = distinct_index
                 .iter()
-                .filter_map(|&place| Some(hex::encode(distinct.get(place)?.key)));
+                .filter_map(|&index| Some(hex::encode(distinct.get(index)?.key)));
             inputs = Some(("inputs", Vec::from_iter(keys).join(" ").into_bytes()));
         }
         Ok((keyed, material))

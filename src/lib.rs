@@ -53,7 +53,7 @@ pub mod internal {
         ChunkAction, Effect, Filter, HeadersAction, MOST_REPLIES, RequestAction, StreamId,
         TAP_CONFIGURATION,
     };
-    pub use crate::json::{Counted, Paths, Pointer, Scanner, Seen, Testable, Tree, canonical};
+    pub use crate::json::{EstimateOf, Paths, Pointer, Scanner, Seen, Testable, Tree, canonical};
     pub use crate::metrics::GAUGES;
     pub use crate::outcome::{Bypass, Event, Miss, Outcome, Refusal, Staleness, Tier, Unstored};
     pub use crate::policy::account::withheld_headers;

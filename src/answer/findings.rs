@@ -7,7 +7,7 @@ use super::facts::Facts;
 use super::made::MadeIds;
 use super::split::Breakdown;
 use super::usage::Usage;
-use crate::json::{Counted, Scanner};
+use crate::json::{EstimateOf, Scanner};
 use crate::policy::{Check, End, Route};
 use crate::tokens::Estimate;
 
@@ -97,7 +97,7 @@ impl Findings {
     pub fn new(route: Rc<Route>, facts: Facts, made: MadeIds) -> Self {
         let (paths, sought) = (route.reading.paths.clone(), route.reading.sought.clone());
         Self {
-            scanner: Scanner::new(paths, sought, Counted::Output),
+            scanner: Scanner::new(paths, sought, EstimateOf::Output),
             route,
             event: Event::default(),
             signs: Signs::default(),

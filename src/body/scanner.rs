@@ -7,7 +7,7 @@ use super::{Facts, LARGEST_BODY, Members, Unreadable};
 use crate::forecast::model_name;
 use crate::gzip::{self, Inflater};
 use crate::headers::Headers;
-use crate::json::{Captured, Counted, Pointer, Scanner, Seen, Testable};
+use crate::json::{Captured, EstimateOf, Pointer, Scanner, Seen, Testable};
 use crate::policy::Route;
 use crate::tokens::{ATTACHMENT, tokens_in};
 
@@ -50,7 +50,7 @@ impl BodyScanner {
             json: Scanner::with_visitor(
                 paths,
                 Rc::default(),
-                Counted::Everything,
+                EstimateOf::Everything,
                 Members::new(route),
             ),
             form: Form::announced_by(headers),

@@ -1,6 +1,6 @@
 //! The large request bodies that Envoy holds for the filter: whose memory they take, and whose time.
 
-use super::turns::{LARGE_BODY, Turns};
+use super::slices::{LARGE_BODY, Slices};
 use super::upload::{self, Recipient, Upload};
 use crate::pool::{Loan, Pool};
 use crate::request::Incoming;
@@ -11,14 +11,14 @@ const HELD_BYTES: usize = 128 << 20;
 
 pub struct Bodies {
     held: Pool,
-    pub turns: Turns,
+    pub slices: Slices,
 }
 
 impl Bodies {
     pub fn new() -> Self {
         Self {
             held: Pool::new(HELD_BYTES),
-            turns: Turns::new(),
+            slices: Slices::new(),
         }
     }
 
@@ -44,9 +44,9 @@ impl Bodies {
             to.worker.refuse_body(to.now, to.id, route, room.tenant());
             *upload = Upload::PASSING;
         } else if upload.is_ready() {
-            match self.turns.are_free() {
+            match self.slices.are_free() {
                 true => self.read(upload, incoming, to, clock),
-                false => self.turns.wait(to.id, room.tenant(), size),
+                false => self.slices.wait(to.id, room.tenant(), size),
             }
         }
     }
@@ -73,6 +73,6 @@ impl Bodies {
     ) {
         let began = to.now;
         upload.read(incoming, to);
-        self.turns.spend(clock().since(began));
+        self.slices.spend(clock().since(began));
     }
 }

@@ -10,7 +10,7 @@ use ragweir_protocol::LIVE_HEADER;
 
 use super::action::{ChunkAction, Effect, HeadersAction, MOST_REPLIES, RequestAction, StreamId};
 use super::bodies::Bodies;
-use super::turns::Turns;
+use super::slices::Slices;
 use super::upload::{Recipient, Upload};
 use crate::answer::{Finish, Undecodable};
 use crate::collections::{Map, Seed};
@@ -178,15 +178,15 @@ impl Enforced {
         };
     }
 
-    pub fn turns(&mut self) -> &mut Turns {
-        &mut self.bodies.turns
+    pub fn slices(&mut self) -> &mut Slices {
+        &mut self.bodies.slices
     }
 
     pub fn tick_period(&self) -> Duration {
-        self.bodies.turns.tick_period()
+        self.bodies.slices.tick_period()
     }
 
-    pub fn take_turn(
+    pub fn read_waiting_body(
         &mut self,
         incoming: &impl Incoming,
         to: Recipient<'_>,

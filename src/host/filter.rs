@@ -240,24 +240,29 @@ impl Filter {
         action
     }
 
-    /// After a tick: a stream whose large body may now be read, with [`Self::take_turn`] in its context.
-    pub fn next_turn(&mut self) -> Option<StreamId> {
+    /// After a tick: a stream whose large body may now be read, with [`Self::read_waiting_body`] in its context.
+    pub fn next_waiting_body(&mut self) -> Option<StreamId> {
         loop {
-            let id = self.enforced.turns().next()?;
+            let id = self.enforced.slices().next()?;
             if self.enforced.follows(id) {
                 return Some(id);
             }
         }
     }
 
-    pub fn take_turn(&mut self, clock: impl Fn() -> Time, id: StreamId, incoming: &impl Incoming) {
+    pub fn read_waiting_body(
+        &mut self,
+        clock: impl Fn() -> Time,
+        id: StreamId,
+        incoming: &impl Incoming,
+    ) {
         let now = clock();
         let to = Recipient {
             worker: &mut self.worker,
             id,
             now,
         };
-        self.enforced.take_turn(incoming, to, clock);
+        self.enforced.read_waiting_body(incoming, to, clock);
         self.pass_on_decisions(now);
     }
 
@@ -409,14 +414,14 @@ impl Filter {
         (std::mem::replace(&mut self.tick_period, period) != period).then_some(period)
     }
 
-    /// Quick ticks are only for turns. The worker gets one every [`TICK`] all the same.
+    /// Quick ticks are only for slices. The worker gets one every [`TICK`] all the same.
     pub fn tick(&mut self, now: Time) {
-        self.enforced.turns().begin_slice();
+        self.enforced.slices().begin_slice();
         if self.tick_period < TICK && now < self.last_tick + TICK {
             return;
         }
         self.last_tick = now;
-        self.enforced.turns().begin_round();
+        self.enforced.slices().begin_round();
         self.worker.tick(now);
         self.pass_on_decisions(now);
         self.enforced.resume_stalled_uploads(now);

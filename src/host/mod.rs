@@ -8,8 +8,8 @@ mod bodies;
 mod enforced;
 mod filter;
 mod shadow;
+mod slices;
 mod taps;
-mod turns;
 mod upload;
 #[cfg(feature = "envoy")]
 mod wasm;

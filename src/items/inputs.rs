@@ -24,8 +24,8 @@ pub struct Inputs {
     pub rest: Digest,
     /// In the order in which each first appears.
     pub distinct: Vec<Input>,
-    /// For each of the request's inputs, its place in `distinct`.
-    pub places: Vec<usize>,
+    /// For each of the request's inputs, its index in `distinct`.
+    pub distinct_index: Vec<usize>,
     /// Until it is known what the backend gets.
     body: Cell<Vec<u8>>,
 }
@@ -34,7 +34,7 @@ pub struct Input {
     pub key: Digest,
     /// An estimate.
     pub tokens: u64,
-    /// Its first place in the request.
+    /// Its first position in the request.
     first: usize,
 }
 
@@ -69,7 +69,7 @@ impl Inputs {
             BTreeMap::new(),
             Vec::new(),
         );
-        let place = |(first, node): (usize, Node<'_>)| {
+        let index = |(first, node): (usize, Node<'_>)| {
             let (mut estimate, mut spelled) = (Estimate::default(), Vec::new());
             let key = match node.seen() {
                 Seen::Text(text) => {
@@ -91,12 +91,12 @@ impl Inputs {
                 distinct.len() - 1
             })
         };
-        let places = nodes.into_iter().enumerate().map(place).collect();
+        let distinct_index = nodes.into_iter().enumerate().map(index).collect();
         Ok(Self {
             shape,
             rest: *rest,
             distinct,
-            places,
+            distinct_index,
             body: body.to_vec().into(),
         })
     }
@@ -105,7 +105,7 @@ impl Inputs {
     pub fn tokens<'a>(&'a self, wanted: &'a [usize]) -> impl Iterator<Item = u64> {
         wanted
             .iter()
-            .filter_map(|&place| Some(self.distinct.get(place)?.tokens))
+            .filter_map(|&index| Some(self.distinct.get(index)?.tokens))
     }
 
     pub fn take_body(&self) -> Vec<u8> {
@@ -118,7 +118,7 @@ impl Inputs {
         let members: BTreeMap<String, &RawValue> = serde_json::from_str(body).ok()?;
         let list = members.get(self.shape.input_member())?.get();
         let all: Vec<&RawValue> = serde_json::from_str(list).ok()?;
-        let spelled = |&place: &usize| Some(all.get(self.distinct.get(place)?.first)?.get());
+        let spelled = |&index: &usize| Some(all.get(self.distinct.get(index)?.first)?.get());
         let kept = wanted
             .iter()
             .map(spelled)

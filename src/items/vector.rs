@@ -65,7 +65,7 @@ pub fn has_blank_vector(shape: ItemShape, answer: &[u8]) -> bool {
     vectors.feed(answer);
     let has_gap = |vector: &[u8]| !vector.contains(&b'"') && vector.contains(&b'n');
     vectors
-        .lifted()
+        .extracted()
         .iter()
         .any(|vector| is_blank(vector) || has_gap(vector))
 }

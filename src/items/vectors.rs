@@ -1,4 +1,4 @@
-//! Lifts the vectors out of an answer as it passes. What is left is the **envelope**, in which each
+//! Takes the vectors out of an answer as it passes. What is left is the **envelope**, in which each
 //! vector is replaced by its number, from 1. That is small enough to be parsed.
 
 use bytes::Bytes;
@@ -20,7 +20,7 @@ pub struct Vectors {
     open: Option<Vec<u8>>,
     envelope: Vec<u8>,
     /// `None` once there is no room for them.
-    lifted: Option<(Vec<Bytes>, Loan)>,
+    extracted: Option<(Vec<Bytes>, Loan)>,
     count: usize,
 }
 
@@ -39,7 +39,7 @@ impl Vectors {
             within: Within::Structure,
             open: None,
             envelope: Vec::new(),
-            lifted: Some((Vec::new(), loan)),
+            extracted: Some((Vec::new(), loan)),
             count: 0,
         }
     }
@@ -47,9 +47,9 @@ impl Vectors {
     /// Returns what this adds to the envelope.
     pub fn feed(&mut self, mut bytes: &[u8]) -> &[u8] {
         let is_too_large = self.envelope.len() > LARGEST_ENVELOPE;
-        self.lifted
+        self.extracted
             .take_if(|(_, loan)| is_too_large || !loan.grow(bytes.len()));
-        if self.lifted.is_none() {
+        if self.extracted.is_none() {
             self.envelope
                 .drain(..self.envelope.len().saturating_sub(LOOK_BACK));
             self.open.iter_mut().for_each(Vec::clear);
@@ -94,8 +94,8 @@ impl Vectors {
             self.count += 1;
             self.envelope
                 .extend(itoa::Buffer::new().format(self.count).as_bytes());
-            if let Some((lifted, _)) = &mut self.lifted {
-                lifted.push(vector.into_boxed_slice().into());
+            if let Some((extracted, _)) = &mut self.extracted {
+                extracted.push(vector.into_boxed_slice().into());
             }
         }
     }
@@ -125,7 +125,7 @@ impl Vectors {
     }
 
     pub fn had_room(&self) -> bool {
-        self.lifted.is_some()
+        self.extracted.is_some()
     }
 
     /// The whole answer, if there was no vector in it.
@@ -133,8 +133,10 @@ impl Vectors {
         (self.count == 0 && self.open.is_none() && self.had_room()).then_some(&self.envelope)
     }
 
-    pub(super) fn lifted(&self) -> &[Bytes] {
-        self.lifted.as_ref().map_or(&[], |(lifted, _)| lifted)
+    pub(super) fn extracted(&self) -> &[Bytes] {
+        self.extracted
+            .as_ref()
+            .map_or(&[], |(extracted, _)| extracted)
     }
 
     pub fn envelope(&self) -> &[u8] {
@@ -143,10 +145,10 @@ impl Vectors {
 
     /// In the order of the inputs. `None` unless there is exactly one for each of the `asked`.
     pub fn in_order(&self, asked: usize) -> Option<Vec<Bytes>> {
-        let ((lifted, _), listed) = (self.lifted.as_ref()?, self.listed()?);
-        (listed.len() == asked && lifted.len() == asked).then_some(())?;
+        let ((extracted, _), listed) = (self.extracted.as_ref()?, self.listed()?);
+        (listed.len() == asked && extracted.len() == asked).then_some(())?;
         let mut ordered = vec![None; asked];
-        for ((number, vector), Listed { index, embedding }) in (1..).zip(lifted).zip(listed) {
+        for ((number, vector), Listed { index, embedding }) in (1..).zip(extracted).zip(listed) {
             (embedding == number).then_some(())?;
             *ordered.get_mut(index)? = Some(vector.clone());
         }

@@ -15,7 +15,7 @@ mod visitor;
 pub use canonical::{Edit, canonical};
 pub use paths::Paths;
 pub use pointer::Pointer;
-pub use scanner::{Capture, Captured, Counted, Scanner};
+pub use scanner::{Capture, Captured, EstimateOf, Scanner};
 pub use tree::{Node, Tree};
 pub use visitor::Visitor;
 

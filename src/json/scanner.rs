@@ -41,7 +41,7 @@ const QUOTING_MEMBERS: [&[u8]; 4] = [b"error", b"logprobs", b"reference", b"refe
 
 /// Which text a scanner estimates the tokens of.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Counted {
+pub enum EstimateOf {
     Output,
     /// Every name, string and number.
     Everything,
@@ -139,7 +139,7 @@ pub struct Scanner<V = ()> {
     pub visitor: V,
     paths: Rc<Paths>,
     search: Search,
-    counted: Counted,
+    estimate_of: EstimateOf,
     captured: Vec<Captured>,
     frames: Vec<Frame>,
     state: State,
@@ -182,8 +182,8 @@ impl Search {
 
 impl Scanner {
     /// The strings that `paths` match are searched for each of `sought`.
-    pub fn new(paths: Rc<Paths>, sought: Rc<[Rc<str>]>, counted: Counted) -> Self {
-        Self::with_visitor(paths, sought, counted, ())
+    pub fn new(paths: Rc<Paths>, sought: Rc<[Rc<str>]>, estimate_of: EstimateOf) -> Self {
+        Self::with_visitor(paths, sought, estimate_of, ())
     }
 }
 
@@ -191,7 +191,7 @@ impl<V: Visitor> Scanner<V> {
     pub fn with_visitor(
         paths: Rc<Paths>,
         sought: Rc<[Rc<str>]>,
-        counted: Counted,
+        estimate_of: EstimateOf,
         visitor: V,
     ) -> Self {
         Self {
@@ -204,7 +204,7 @@ impl<V: Visitor> Scanner<V> {
                 found: Vec::new(),
                 tail: Vec::new(),
             },
-            counted,
+            estimate_of,
             frames: Vec::new(),
             state: State::Value,
             in_name: false,
@@ -424,7 +424,7 @@ impl<V: Visitor> Scanner<V> {
     fn append(&mut self, bytes: &[u8]) {
         self.high_surrogate = None;
         self.token_filled = self.token_filled || !bytes.trim_ascii_start().is_empty();
-        if self.counted == Counted::Everything || (self.in_output && !self.in_name) {
+        if self.estimate_of == EstimateOf::Everything || (self.in_output && !self.in_name) {
             self.text.add(bytes);
         }
         if self.keep_token {
@@ -451,7 +451,7 @@ impl<V: Visitor> Scanner<V> {
         };
         self.visitor.word(&self.token);
         self.token_filled = simple.map_or(!is_zero(&self.token), |seen| seen == Seen::Bool(true));
-        if simple.is_none() && self.counted == Counted::Everything {
+        if simple.is_none() && self.estimate_of == EstimateOf::Everything {
             self.text.add_tokens(1);
         }
         self.capture(|spelling| simple.map_or(Value::Number(spelling), Value::Simple));

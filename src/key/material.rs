@@ -69,7 +69,7 @@ impl Material {
             let write = |source, out: &mut Vec<u8>| match asked.value(source) {
                 Value::Missing => Err(Bypass::NoShare),
                 value => {
-                    value.spell(out);
+                    value.encode(out);
                     Ok(())
                 }
             };
@@ -84,7 +84,7 @@ impl Material {
             route
                 .namespace
                 .iter()
-                .for_each(|source| asked.value(source).spell(out))
+                .for_each(|source| asked.value(source).encode(out))
         });
         material.part(|out| out.extend(headers.first(":method").unwrap_or_default()));
         material.part(|out| {
@@ -98,21 +98,24 @@ impl Material {
         });
         material.part(|out| out.extend(asked.path()));
         material.part(|out| write_query(asked, cache, asking, out));
-        material.part(|out| lines("origin").spell(out));
+        material.part(|out| lines("origin").encode(out));
         material.part(|out| {
             headers
                 .all("content-type")
                 .for_each(|kind| write_content_type(kind, out))
         });
         material.part(|out| {
-            cache.headers.iter().for_each(|name| lines(name).spell(out));
+            cache
+                .headers
+                .iter()
+                .for_each(|name| lines(name).encode(out));
             write_selectors(asked, out);
         });
         material.part(|out| {
             cache
                 .conversation
                 .iter()
-                .for_each(|c| asked.value(&c.id).spell(out))
+                .for_each(|c| asked.value(&c.id).encode(out))
         });
         Ok(material)
     }
@@ -195,7 +198,7 @@ fn write_selectors(asked: &Asked<'_>, out: &mut Vec<u8>) {
     present.sort_by_key(|(name, _)| *name);
     for (name, value) in present {
         out.extend([b" ", name, b" "].into_iter().flatten());
-        Value::Text(value.into()).spell(out);
+        Value::Text(value.into()).encode(out);
     }
 }
 
@@ -211,7 +214,7 @@ fn write_query(asked: &Asked<'_>, cache: &Cache, asking: Asking, out: &mut Vec<u
                 let text = if asking == Asking::This { text } else { "" };
                 // No parameter is written with a # in it.
                 out.push(b'#');
-                Value::of_text(normalized(text, cache.normalize()).as_bytes()).spell(out);
+                Value::of_text(normalized(text, cache.normalize()).as_bytes()).encode(out);
             }
             _ => out.extend(parameter.written),
         }

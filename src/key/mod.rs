@@ -113,7 +113,7 @@ pub fn within_history(digest: &Digest, history: Option<&[u8]>) -> Digest {
 }
 
 pub fn turn(asked: &Asked<'_>, cache: &Cache, tenant: &str) -> Option<Turn> {
-    let id = conversation_id(asked, cache)?.spelled();
+    let id = conversation_id(asked, cache)?.encoded();
     let within = |purpose| {
         Hasher::new(purpose)
             .field(asked.route.digest)

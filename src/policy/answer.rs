@@ -305,12 +305,12 @@ impl WrittenAnswer {
 
     /// The text must not change for a policy that an earlier release accepted.
     fn fingerprint(&self, preset_lines: &[String]) -> Vec<String> {
-        fn spelled<T: ToString>(items: &[T]) -> Vec<String> {
+        fn as_text<T: ToString>(items: &[T]) -> Vec<String> {
             items.iter().map(T::to_string).collect()
         }
         let documents = self.documents.as_ref().map(|documents| match documents {
-            Documents::None => spelled(&["none"]),
-            Documents::At(pointers) => spelled(pointers),
+            Documents::None => as_text(&["none"]),
+            Documents::At(pointers) => as_text(pointers),
         });
         let declared = |(name, declared): (&String, &Declared)| match declared {
             Declared::ResponseHeader(header) => format!("{name} header {}", header.0),
@@ -320,7 +320,7 @@ impl WrittenAnswer {
             ("documents", documents),
             (
                 "document_versions",
-                Some(spelled(self.document_versions.as_slice())),
+                Some(as_text(self.document_versions.as_slice())),
             ),
             (
                 "declared",
@@ -330,21 +330,21 @@ impl WrittenAnswer {
                 "output",
                 self.output
                     .as_ref()
-                    .map(|_| or_none(spelled(&self.output()))),
+                    .map(|_| or_none(as_text(&self.output()))),
             ),
-            ("error_when", self.error_when.as_deref().map(spelled)),
+            ("error_when", self.error_when.as_deref().map(as_text)),
             (
                 "unusable_when",
-                self.unusable_when.as_deref().map(spelled).map(or_none),
+                self.unusable_when.as_deref().map(as_text).map(or_none),
             ),
-            ("done_when", self.done_when.as_deref().map(spelled)),
+            ("done_when", self.done_when.as_deref().map(as_text)),
             (
                 "unfinished_when",
-                self.unfinished_when.as_deref().map(spelled),
+                self.unfinished_when.as_deref().map(as_text),
             ),
-            ("session_ids", self.session_ids.as_deref().map(spelled)),
+            ("session_ids", self.session_ids.as_deref().map(as_text)),
         ];
-        let mut lines = spelled(&SESSION_KEY_LINES);
+        let mut lines = as_text(&SESSION_KEY_LINES);
         for (field, written) in fields {
             let is_of_field = |line: &&String| line.split(' ').next() == Some(field);
             match written {

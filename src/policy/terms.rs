@@ -19,11 +19,11 @@ const LARGEST_ANNOUNCED: usize = 4 << 20;
 /// The JSON that a filter announces.
 pub fn announcement(mut policy: BTreeMap<String, Value>) -> String {
     policy.retain(|name, _| SECTIONS.contains(&&**name));
-    let spelled = |policy: &BTreeMap<_, _>| serde_json::to_string(policy).unwrap_or_default();
-    if spelled(&policy).len() > LARGEST_ANNOUNCED {
+    let as_text = |policy: &BTreeMap<_, _>| serde_json::to_string(policy).unwrap_or_default();
+    if as_text(&policy).len() > LARGEST_ANNOUNCED {
         policy.remove("tenants");
     }
-    spelled(&policy)
+    as_text(&policy)
 }
 
 #[derive(Default)]

@@ -69,7 +69,7 @@ impl<'a> Value<'a> {
     }
 
     /// Appends bytes that only an equal value gives. They join keys, so they must not change.
-    pub fn spell(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         let mut counted = |mark: u8, bytes: &[u8]| {
             out.extend(itoa::Buffer::new().format(bytes.len()).as_bytes());
             out.push(mark);
@@ -79,18 +79,18 @@ impl<'a> Value<'a> {
             Self::Missing => out.push(b'-'),
             Self::Text(text) => counted(b':', text),
             Self::Object(text) => counted(b'=', text),
-            Self::Repeated(values) => Self::spell_all(*b"()", values, out),
-            Self::Set(values) => Self::spell_all(*b"[]", values, out),
+            Self::Repeated(values) => Self::encode_all(*b"()", values, out),
+            Self::Set(values) => Self::encode_all(*b"[]", values, out),
         }
     }
 
-    pub fn spelled(&self) -> Vec<u8> {
+    pub fn encoded(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        self.spell(&mut out);
+        self.encode(&mut out);
         out
     }
 
-    fn spell_all<'v>(
+    fn encode_all<'v>(
         [open, close]: [u8; 2],
         values: impl IntoIterator<Item = &'v Self>,
         out: &mut Vec<u8>,
@@ -99,7 +99,7 @@ impl<'a> Value<'a> {
     {
         out.push(open);
         for value in values {
-            value.spell(out);
+            value.encode(out);
             out.push(b' ');
         }
         out.push(close);

@@ -15,6 +15,12 @@ use super::services::Services;
 use crate::collections::Seed;
 use crate::time::Time;
 
+/// All that a call and its permit work with.
+pub struct Facilities<'a> {
+    pub guards: &'a mut Guards,
+    pub services: &'a mut Services,
+}
+
 pub struct Guards {
     pub settings: TenantSettings,
     pub limits: Limits,

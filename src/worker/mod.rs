@@ -44,7 +44,7 @@ pub use self::effect::{CALL_HEADER, Callout, CalloutId, Decision, LIVE_CLUSTER, 
 use self::event::{AdmissionEvent, CallEvent, FlightId, LiveEvent, Message, RequestEvent};
 pub use self::event::{CallId, Departure};
 use self::flight::Flight;
-use self::guards::Guards;
+use self::guards::{Facilities, Guards};
 pub use self::info::PassingPrompt;
 pub use self::report::LogFields;
 use self::request::Request;
@@ -125,7 +125,9 @@ impl Worker {
             match message {
                 Message::Request(id, event) => step!(self.requests, id, event, guards, services),
                 Message::Flight(id, event) => step!(self.flights, id, event, services),
-                Message::Call(id, event) => step!(self.calls, id, event, guards, services),
+                Message::Call(id, event) => {
+                    step!(self.calls, id, event, &mut Facilities { guards, services })
+                }
                 Message::NewFlight(id, key, info) => {
                     _ = self
                         .flights

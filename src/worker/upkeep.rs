@@ -8,6 +8,7 @@ use ragweir_protocol::Command;
 use super::Worker;
 use super::effect::TICK;
 use super::event::{Addressee, AdmissionEvent, CallEvent, FlightEvent};
+use super::guards::Facilities;
 use super::services::Services;
 use crate::time::Time;
 
@@ -106,7 +107,7 @@ impl Worker {
         }
         self.calls
             .values_mut()
-            .for_each(|call| call.renew(guards, services));
+            .for_each(|call| call.renew(&mut Facilities { guards, services }));
         guards.balances.renew(services.now);
         // A tenant may be suspended while its call waits, and the gateway may be stopped.
         if !self.calls.is_empty() {

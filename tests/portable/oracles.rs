@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use ragweir::internal::{
-    self, Backend, BodyScanner, Bypass, Cost, Counted, Expected, Facts, Failure, Finish, Forecast,
-    Gateway, Headers, Makes, Paths, Pointer, Pool, Purpose, Room, Route, Sample, Scanner, Testable,
-    Tree, Unstored, Watcher, canonical, explain, route,
+    self, Backend, BodyScanner, Bypass, Cost, EstimateOf, Expected, Facts, Failure, Finish,
+    Forecast, Gateway, Headers, Makes, Paths, Pointer, Pool, Purpose, Room, Route, Sample, Scanner,
+    Testable, Tree, Unstored, Watcher, canonical, explain, route,
 };
 use ragweir::policy::Policy;
 use serde_json::Value;
@@ -180,7 +180,7 @@ pub fn json(input: &[u8]) {
     let mut scanner = Scanner::new(
         Rc::new(Paths::new(&pointers)),
         Rc::from(["a ".into()]),
-        Counted::Output,
+        EstimateOf::Output,
     );
     input.chunks(3).for_each(|chunk| scanner.feed(chunk));
     let scanned = scanner.finish();

@@ -20,7 +20,7 @@ pub async fn check_readiness(state: &BridgeState<RedisStore>) -> bool {
     ready
 }
 
-pub async fn keep_up(state: &BridgeState<RedisStore>) {
+pub async fn monitor(state: &BridgeState<RedisStore>) {
     join(
         follow(state),
         watch_round_trips(&state.store, &state.metrics),

@@ -65,7 +65,7 @@ impl Ports {
         let of_parts = join_all(bridge.parts.iter().map(|part| part.background()));
         tokio::select! {
             _ = ports => {}
-            _ = join(health::keep_up(&bridge.state), of_parts) => {}
+            _ = join(health::monitor(&bridge.state), of_parts) => {}
         }
     }
 }

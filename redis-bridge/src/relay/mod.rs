@@ -116,7 +116,7 @@ impl Relay {
         relay.first_use.notify_one();
         let (broadcast, is_new) = relay.broadcasts.get_or_make(name.digest());
         if is_new {
-            tokio::spawn(relay.keep_up(name, Arc::downgrade(&broadcast)));
+            tokio::spawn(relay.fetch_missed_pieces(name, Arc::downgrade(&broadcast)));
         }
         (
             [(LIVE_HEADER, "1")],
@@ -126,7 +126,7 @@ impl Relay {
     }
 
     /// Fetches the pieces that were not published to this bridge, for as long as anybody here listens.
-    async fn keep_up(self: Arc<Self>, name: StreamName, broadcast: Weak<Broadcast>) {
+    async fn fetch_missed_pieces(self: Arc<Self>, name: StreamName, broadcast: Weak<Broadcast>) {
         let (announced, _) = self.counts.get_or_make(name.digest());
         while let Some(here) = broadcast.upgrade().filter(|here| here.goes_on()) {
             let from = here.next();

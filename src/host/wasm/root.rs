@@ -200,9 +200,9 @@ impl RootContext for Root {
             shared.take_census(0);
         }
         self.run(|filter| filter.tick(wasi::now()));
-        while let Some(id) = shared.with(Filter::next_turn).flatten() {
+        while let Some(id) = shared.with(Filter::next_waiting_body).flatten() {
             if enter(id) {
-                shared.with(|filter| filter.take_turn(wasi::now, id, &Current));
+                shared.with(|filter| filter.read_waiting_body(wasi::now, id, &Current));
             }
         }
     }

@@ -14,8 +14,7 @@ mod step;
 pub use self::step::{Close, Used, Verdict};
 use self::step::{Gate, News, Pending, Step};
 use super::event::{AdmissionEvent, Order, Resolution};
-use super::guards::Guards;
-use super::services::Services;
+use super::guards::Facilities;
 use crate::outcome::Overload;
 
 /// What costs least to refuse comes first, and no slot is held while something else is waited for.
@@ -53,13 +52,8 @@ impl Permit {
     }
 
     /// Goes through the remaining steps as far as it can now. `Pass` means that the call may be sent.
-    pub fn advance(
-        &mut self,
-        order: &mut Order,
-        guards: &mut Guards,
-        services: &mut Services,
-    ) -> Verdict {
-        let gate = &mut Gate::new(order, &mut self.pending, guards, services);
+    pub fn advance(&mut self, order: &mut Order, with: &mut Facilities<'_>) -> Verdict {
+        let gate = &mut Gate::new(order, &mut self.pending, with);
         while let Some(step) = self.steps.get_mut(self.passed) {
             match step.begin(gate) {
                 Verdict::Pass => self.passed += 1,
@@ -74,8 +68,7 @@ impl Permit {
         &mut self,
         event: AdmissionEvent,
         order: &mut Order,
-        guards: &mut Guards,
-        services: &mut Services,
+        with: &mut Facilities<'_>,
     ) -> Verdict {
         let news = match event {
             AdmissionEvent::Reply(command, completion) => {
@@ -89,43 +82,36 @@ impl Permit {
             AdmissionEvent::PauseEnded => Some(News::PauseEnded),
         };
         let verdict = match (news, self.steps.get_mut(self.passed)) {
-            (Some(news), Some(step)) => step.hear(
-                news,
-                &mut Gate::new(order, &mut self.pending, guards, services),
-            ),
+            (Some(news), Some(step)) => {
+                step.hear(news, &mut Gate::new(order, &mut self.pending, with))
+            }
             (None, _) => Verdict::Refuse(Resolution::Overloaded(Overload::Commands)),
             (_, None) => Verdict::Wait,
         };
         match (self.closing, verdict) {
             (Some(close), _) => {
-                self.close(close, order, guards, services);
+                self.close(close, order, with);
                 Verdict::Wait
             }
             (None, Verdict::Pass) => {
                 (self.passed, self.pending) = (self.passed + 1, None);
-                self.advance(order, guards, services)
+                self.advance(order, with)
             }
             (None, verdict) => verdict,
         }
     }
 
     /// Keeps what has been granted from lapsing. Call it once a second.
-    pub fn renew(&mut self, order: &mut Order, guards: &mut Guards, services: &mut Services) {
-        let gate = &mut Gate::new(order, &mut self.pending, guards, services);
+    pub fn renew(&mut self, order: &mut Order, with: &mut Facilities<'_>) {
+        let gate = &mut Gate::new(order, &mut self.pending, with);
         self.steps.iter_mut().for_each(|step| step.renew(gate));
     }
 
     /// Gives back all that was granted and not used. Only the first call counts.
-    pub fn close(
-        &mut self,
-        close: Close,
-        order: &mut Order,
-        guards: &mut Guards,
-        services: &mut Services,
-    ) {
+    pub fn close(&mut self, close: Close, order: &mut Order, with: &mut Facilities<'_>) {
         let close = *self.closing.get_or_insert(close);
         if self.pending.is_none_or(|pending| !pending.is_needed) {
-            let gate = &mut Gate::new(order, &mut self.pending, guards, services);
+            let gate = &mut Gate::new(order, &mut self.pending, with);
             self.steps
                 .drain(..)
                 .for_each(|mut step| step.close(close, gate));

@@ -5,7 +5,7 @@ use ragweir_protocol::{Amount, Command};
 use crate::outcome::Refusal;
 use crate::policy::OutageMode;
 use crate::worker::event::{Addressee, Order, Reach, Resolution};
-use crate::worker::guards::Guards;
+use crate::worker::guards::{Facilities, Guards};
 use crate::worker::link::Completion;
 use crate::worker::queue::Ruling;
 use crate::worker::response::{CommandId, Response};
@@ -97,13 +97,12 @@ impl<'a> Gate<'a> {
     pub fn new(
         order: &'a mut Order,
         pending: &'a mut Option<Pending>,
-        guards: &'a mut Guards,
-        services: &'a mut Services,
+        with: &'a mut Facilities<'_>,
     ) -> Self {
         Self {
             order,
-            guards,
-            services,
+            guards: with.guards,
+            services: with.services,
             pending,
         }
     }

@@ -11,7 +11,7 @@ use super::admission::{Close, Permit, Verdict};
 use super::effect::Decision;
 use super::event::{CallEvent, Departure, LiveEvent, Order, RequestEvent, Resolution};
 use super::fill;
-use super::guards::Guards;
+use super::guards::Facilities;
 use super::info::RequestInfo;
 use super::live::Progress;
 use super::services::Services;
@@ -48,24 +48,24 @@ impl Call {
     }
 
     #[rustfmt::skip]
-    pub fn step(&mut self, event: CallEvent, guards: &mut Guards, services: &mut Services) {
+    pub fn step(&mut self, event: CallEvent, with: &mut Facilities<'_>) {
         use CallEvent::*;
         use State::*;
         let Self { order, permit, delivery, state } = self;
         self.state = match (std::mem::replace(state, Ended), event) {
-            (Admitting, Begin)            => { let verdict = permit.advance(order, guards, services); self.obey(verdict, guards, services) }
-            (Admitting, Admission(event)) => { let verdict = permit.hear(event, order, guards, services); self.obey(verdict, guards, services) }
-            (Admitting, NoRoomForBody)    => self.refuse(Resolution::Overloaded(Overload::Bodies), guards, services),
-            (Admitting, Stop)             => self.refuse(Resolution::Unavailable(Refusal::Overloaded), guards, services),
-            (Admitting, ClientLeft(_))    => self.withdraw(Close::Unmade, guards, services),
-            (Ended,     Admission(event)) => { permit.hear(event, order, guards, services); Ended }
+            (Admitting, Begin)            => { let verdict = permit.advance(order, with); self.obey(verdict, with) }
+            (Admitting, Admission(event)) => { let verdict = permit.hear(event, order, with); self.obey(verdict, with) }
+            (Admitting, NoRoomForBody)    => self.refuse(Resolution::Overloaded(Overload::Bodies), with),
+            (Admitting, Stop)             => self.refuse(Resolution::Unavailable(Refusal::Overloaded), with),
+            (Admitting, ClientLeft(_))    => self.withdraw(Close::Unmade, with),
+            (Ended,     Admission(event)) => { permit.hear(event, order, with); Ended }
 
-            (Sent, ResponseBegan { watcher, replaceable }) => self.begin_receiving(watcher, replaceable, guards, services),
-            (Receiving(watcher), ResponseWentOn)           => self.receive(watcher, guards, services),
-            (state @ (Sent | Receiving(_)), Stop)          => self.cut_off(state, guards, services),
-            (state, Live(event))                           => self.follow_stream(state, event, guards, services),
-            (state, ClientLeft(departure)) => match delivery.client_left(departure, services) {
-                Some(departure) => self.end_early(state, departure, guards, services),
+            (Sent, ResponseBegan { watcher, replaceable }) => self.begin_receiving(watcher, replaceable, with),
+            (Receiving(watcher), ResponseWentOn)           => self.receive(watcher, with),
+            (state @ (Sent | Receiving(_)), Stop)          => self.cut_off(state, with),
+            (state, Live(event))                           => self.follow_stream(state, event, with),
+            (state, ClientLeft(departure)) => match delivery.client_left(departure, with.services) {
+                Some(departure) => self.end_early(state, departure, with),
                 None => state,
             },
 
@@ -105,17 +105,17 @@ impl Call {
     }
 
     /// Once a second.
-    pub fn renew(&mut self, guards: &mut Guards, services: &mut Services) {
-        self.permit.renew(&mut self.order, guards, services);
-        self.delivery.renew(services);
+    pub fn renew(&mut self, with: &mut Facilities<'_>) {
+        self.permit.renew(&mut self.order, with);
+        self.delivery.renew(with.services);
     }
 
     // Admission.
 
-    fn obey(&mut self, verdict: Verdict, guards: &mut Guards, services: &mut Services) -> State {
+    fn obey(&mut self, verdict: Verdict, with: &mut Facilities<'_>) -> State {
         match verdict {
             Verdict::Wait => State::Admitting,
-            Verdict::Refuse(resolution) => self.refuse(resolution, guards, services),
+            Verdict::Refuse(resolution) => self.refuse(resolution, with),
             Verdict::Pass => {
                 if self
                     .order
@@ -125,34 +125,31 @@ impl Call {
                 {
                     self.order.outcome = Outcome::Bypass(Bypass::Outage);
                 }
-                self.delivery = Delivery::send(&mut self.order, services);
+                self.delivery = Delivery::send(&mut self.order, with.services);
                 State::Sent
             }
         }
     }
 
-    fn refuse(
-        &mut self,
-        resolution: Resolution,
-        guards: &mut Guards,
-        services: &mut Services,
-    ) -> State {
-        let (resolution, close) = match (resolution, fill::servable_stale(&self.order, services)) {
-            // Asking for others' objects costs requests.
-            (resolution @ (Resolution::Answer(..) | Resolution::Denied(_)), _) => {
-                (resolution, Close::Unmade)
-            }
-            // With a stale answer at hand, it would only have refreshed that for others.
-            (_, Some(stale)) => (
-                Resolution::Answer(stale, Outcome::Stale(Staleness::WhileRevalidate)),
-                Close::Unmade,
-            ),
-            (refusal, None) => (refusal, Close::Refused),
-        };
-        let state = self.withdraw(close, guards, services);
+    fn refuse(&mut self, resolution: Resolution, with: &mut Facilities<'_>) -> State {
+        let (resolution, close) =
+            match (resolution, fill::servable_stale(&self.order, with.services)) {
+                // Asking for others' objects costs requests.
+                (resolution @ (Resolution::Answer(..) | Resolution::Denied(_)), _) => {
+                    (resolution, Close::Unmade)
+                }
+                // With a stale answer at hand, it would only have refreshed that for others.
+                (_, Some(stale)) => (
+                    Resolution::Answer(stale, Outcome::Stale(Staleness::WhileRevalidate)),
+                    Close::Unmade,
+                ),
+                (refusal, None) => (refusal, Close::Refused),
+            };
+        let state = self.withdraw(close, with);
         match self.order.client() {
-            Some(_) => self.resolve(resolution, services),
-            None => services
+            Some(_) => self.resolve(resolution, with.services),
+            None => with
+                .services
                 .report
                 .event(&self.order.info.route, Event::RefreshSkipped),
         }
@@ -160,10 +157,10 @@ impl Call {
     }
 
     /// The call is not made after all.
-    fn withdraw(&mut self, close: Close, guards: &mut Guards, services: &mut Services) -> State {
-        self.permit.close(close, &mut self.order, guards, services);
+    fn withdraw(&mut self, close: Close, with: &mut Facilities<'_>) -> State {
+        self.permit.close(close, &mut self.order, with);
         if let Some(fill) = self.order.fill.take() {
-            fill::end(&fill, Ending::Left, services);
+            fill::end(&fill, Ending::Left, with.services);
         }
         State::Ended
     }
@@ -186,53 +183,54 @@ impl Call {
         &mut self,
         mut watcher: Box<Watcher>,
         replaceable: bool,
-        guards: &mut Guards,
-        services: &mut Services,
+        with: &mut Facilities<'_>,
     ) -> State {
         let is_replaced = replaceable && watcher.failure() == Some(Failure::Status);
-        let stand_in = fill::stale(&self.order, services, |answer| {
-            is_replaced && answer.stands_in_for_errors(services.now)
+        let stand_in = fill::stale(&self.order, with.services, |answer| {
+            is_replaced && answer.stands_in_for_errors(with.services.now)
         });
         match (self.order.client(), stand_in) {
             (Some(_), Some(stale)) => {
                 watcher.end(Finish::Complete);
-                self.resolve(Resolution::StandIn(stale, watcher.status()), services);
+                self.resolve(Resolution::StandIn(stale, watcher.status()), with.services);
             }
-            (Some(request), None) => services.report.outcome(
+            (Some(request), None) => with.services.report.outcome(
                 request,
                 &self.order.info.route,
                 self.order.outcome,
-                services.now,
+                with.services.now,
             ),
             (None, _) => {}
         }
-        self.receive(watcher, guards, services)
+        self.receive(watcher, with)
     }
 
     /// Acts on whatever the response has shown so far, and settles the call if that is all.
-    fn receive(
-        &mut self,
-        mut watcher: Box<Watcher>,
-        guards: &mut Guards,
-        services: &mut Services,
-    ) -> State {
+    fn receive(&mut self, mut watcher: Box<Watcher>, with: &mut Facilities<'_>) -> State {
         let order = &mut self.order;
-        settlement::record_objects(&order.info, &mut watcher, services);
+        settlement::record_objects(&order.info, &mut watcher, with.services);
         // Waiters are let go as soon as it is clear that they will get nothing from this call.
         if let Some(obstacle) = watcher.obstacle()
             && let Some(fill) = order.fill.take()
         {
-            fill::spoil(&fill, &order.info, obstacle.clone(), &watcher, services);
+            fill::spoil(
+                &fill,
+                &order.info,
+                obstacle.clone(),
+                &watcher,
+                with.services,
+            );
         }
         if !watcher.is_over() {
             return State::Receiving(watcher);
         }
-        let (used, consumption) = settlement::count(order, &watcher, services);
-        self.permit
-            .close(Close::Made(used), order, guards, services);
+        let (used, consumption) = settlement::count(order, &watcher, with.services);
+        self.permit.close(Close::Made(used), order, with);
         self.delivery
-            .finish(order, &mut watcher, consumption, services);
-        services.mail.tell_client(order, RequestEvent::CallEnded);
+            .finish(order, &mut watcher, consumption, with.services);
+        with.services
+            .mail
+            .tell_client(order, RequestEvent::CallEnded);
         State::Ended
     }
 
@@ -241,31 +239,30 @@ impl Call {
         &mut self,
         state: State,
         departure: Departure,
-        guards: &mut Guards,
-        services: &mut Services,
+        with: &mut Facilities<'_>,
     ) -> State {
         match state {
             State::Sent => {
                 let silence = self.order.info.silence(departure.reached_backend);
-                self.begin_receiving(silence, false, guards, services)
+                self.begin_receiving(silence, false, with)
             }
             State::Receiving(mut watcher) => {
                 watcher.end(departure.finish);
-                self.receive(watcher, guards, services)
+                self.receive(watcher, with)
             }
             State::Admitting | State::Ended => state,
         }
     }
 
     /// Its client gets nothing that would not be charged.
-    fn cut_off(&mut self, state: State, guards: &mut Guards, services: &mut Services) -> State {
+    fn cut_off(&mut self, state: State, with: &mut Facilities<'_>) -> State {
         if !matches!(self.delivery, Delivery::Live(_)) {
-            let refusal = Reply::unavailable(Refusal::Overloaded, services.random.f64());
-            services
+            let refusal = Reply::unavailable(Refusal::Overloaded, with.services.random.f64());
+            with.services
                 .mail
                 .tell_client(&self.order, RequestEvent::Decided(Decision::Reply(refusal)));
         }
-        self.end_early(state, Departure::CUT, guards, services)
+        self.end_early(state, Departure::CUT, with)
     }
 
     /// A live call hears of its response through the tap, and ends when nobody listens.
@@ -273,23 +270,16 @@ impl Call {
         &mut self,
         mut state: State,
         event: LiveEvent,
-        guards: &mut Guards,
-        services: &mut Services,
+        with: &mut Facilities<'_>,
     ) -> State {
         match (
             self.delivery
-                .hear(event, state.watcher(), &self.order, services),
+                .hear(event, state.watcher(), &self.order, with.services),
             state,
         ) {
-            (Progress::Began(watcher), State::Sent) => {
-                self.begin_receiving(watcher, true, guards, services)
-            }
-            (Progress::WentOn, State::Receiving(watcher)) => {
-                self.receive(watcher, guards, services)
-            }
-            (Progress::Stopped(departure), state) => {
-                self.end_early(state, departure, guards, services)
-            }
+            (Progress::Began(watcher), State::Sent) => self.begin_receiving(watcher, true, with),
+            (Progress::WentOn, State::Receiving(watcher)) => self.receive(watcher, with),
+            (Progress::Stopped(departure), state) => self.end_early(state, departure, with),
             (_, state) => state,
         }
     }

@@ -115,7 +115,7 @@ impl Ended<'_> {
         self.consumption.tokens.all_input()
     }
 
-    /// Returns the places of the inputs that were not known. The call's tokens are divided by the estimates.
+    /// Returns the indexes of the inputs that were not known. The call's tokens are divided by the estimates.
     fn add(
         &self,
         batch: &mut EmbeddingBatch,
@@ -128,7 +128,7 @@ impl Ended<'_> {
             0,
         );
         let part = |estimate: u64| (u128::from(self.used()) * u128::from(estimate) / total) as u64;
-        for ((&place, vector), estimate) in batch
+        for ((&index, vector), estimate) in batch
             .asked
             .iter()
             .zip(ordered)
@@ -136,7 +136,7 @@ impl Ended<'_> {
         {
             let llm_tokens = part(so_far + estimate) - part(so_far);
             so_far += estimate;
-            *batch.items.get_mut(place)? = Item {
+            *batch.items.get_mut(index)? = Item {
                 vector,
                 llm_tokens,
                 model: self.consumption.model.clone(),
@@ -166,12 +166,12 @@ impl Ended<'_> {
         for page in new.chunks((FULL_BATCH / largest.max(1)).clamp(1, ITEMS_IN_A_PAGE)) {
             let key = page
                 .iter()
-                .filter_map(|&place| inputs.distinct.get(place))
+                .filter_map(|&index| inputs.distinct.get(index))
                 .flat_map(|input| input.key)
                 .collect();
             let items = page
                 .iter()
-                .filter_map(|&place| batch.items.get(place).cloned())
+                .filter_map(|&index| batch.items.get(index).cloned())
                 .collect();
             let command = Command::StoreItems(Box::new(StoreItems {
                 common: Store {

@@ -20,7 +20,7 @@ use crate::worker::info::RequestInfo;
 const BYTES_FOR_AN_INPUT: usize = 128;
 
 pub struct EmbeddingBatch {
-    /// By their place among the distinct inputs. One that is not known has no vector.
+    /// By their index among the distinct inputs. One that is not known has no vector.
     pub items: Vec<Item>,
     /// The first page's, which is before any backend call.
     pub read: Option<Vouch>,
@@ -110,7 +110,7 @@ impl EmbeddingBatch {
     /// Says whether there was room for it.
     pub fn learn(&mut self, page: ItemPage, sent: Time, info: &RequestInfo) -> bool {
         let inputs = info.inputs.as_ref().filter(|_| self.read.is_none());
-        let beside = inputs.map_or(0, |inputs| inputs.places.len() * BYTES_FOR_AN_INPUT);
+        let beside = inputs.map_or(0, |inputs| inputs.distinct_index.len() * BYTES_FOR_AN_INPUT);
         self.read.get_or_insert(Vouch::of_read(page.read, sent));
         self.head = self.head.take().or(page.head);
         let has_room = self.loan.grow(
@@ -162,20 +162,20 @@ impl EmbeddingBatch {
             .iter()
             .enumerate()
             .filter(|(_, item)| item.vector.is_empty());
-        missing.map(|(place, _)| place).collect()
+        missing.map(|(index, _)| index).collect()
     }
 
     /// Decides what the backend is asked for.
     fn plan(&mut self, inputs: &Inputs, may_edit: bool) {
         let (missing, whole) = (self.missing(), inputs.take_body());
-        let body = (may_edit && missing.len() < inputs.places.len())
+        let body = (may_edit && missing.len() < inputs.distinct_index.len())
             .then(|| inputs.narrow(&whole, &missing))
             .flatten();
         self.is_edited = body.is_some();
         self.asked = if self.is_edited {
             missing
         } else {
-            inputs.places.clone()
+            inputs.distinct_index.clone()
         };
         self.edited_body = body.map(Bytes::from);
     }
@@ -196,8 +196,12 @@ impl EmbeddingBatch {
 
     /// The reply once every vector is known, and what all its inputs have cost.
     pub fn join(&self, inputs: &Inputs, envelope: &[u8]) -> Option<(Bytes, u64)> {
-        let item = |&place: &usize| self.items.get(place).filter(|item| !item.vector.is_empty());
-        let items = inputs.places.iter().map(item).collect::<Option<Vec<_>>>()?;
+        let item = |&index: &usize| self.items.get(index).filter(|item| !item.vector.is_empty());
+        let items = inputs
+            .distinct_index
+            .iter()
+            .map(item)
+            .collect::<Option<Vec<_>>>()?;
         let body = items::join(
             inputs.shape,
             envelope,
@@ -214,16 +218,16 @@ impl EmbeddingBatch {
 
     /// Repeats can make the reply far larger than the vectors that are held. The watcher has room for those `asked`.
     pub fn make_room_to_join(&mut self, inputs: &Inputs) -> bool {
-        let size = |&place: &usize| self.items.get(place).map_or(0, |item| item.vector.len());
+        let size = |&index: &usize| self.items.get(index).map_or(0, |item| item.vector.len());
         let size = inputs
-            .places
+            .distinct_index
             .iter()
             .map(size)
             .fold(0, usize::saturating_add);
         let asked: usize = self
             .asked
             .iter()
-            .filter_map(|&place| Some(self.items.get(place)?.vector.len()))
+            .filter_map(|&index| Some(self.items.get(index)?.vector.len()))
             .sum();
         self.loan.grow_to(size.saturating_sub(asked))
     }

@@ -33,7 +33,7 @@ impl BucketRef {
                     Some(asked.value(source)).filter(|value| !matches!(value, Value::Repeated(_)));
                 name.extend(
                     Hasher::new("per")
-                        .field(value.unwrap_or(Value::Missing).spelled())
+                        .field(value.unwrap_or(Value::Missing).encoded())
                         .finish_short(),
                 );
             }

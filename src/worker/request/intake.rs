@@ -168,7 +168,8 @@ fn arrival(
             Some(shape) => {
                 let (keyed, _) = key::complete(key::head(asked, cache, &tenant)?, asked, cache)?;
                 let split = inputs.insert(Box::new(Inputs::split(asked, shape, &keyed.key)?));
-                let forecast = Forecast::of_prompt(split.tokens(&split.places).sum(), asked.route);
+                let forecast =
+                    Forecast::of_prompt(split.tokens(&split.distinct_index).sum(), asked.route);
                 Ok((
                     keyed,
                     Facts {

@@ -119,8 +119,8 @@ impl Envoy {
         clock.update(|now| now + time);
         filter.tick(clock.get());
         let mut turns = Vec::new();
-        while let Some(id) = filter.next_turn() {
-            filter.take_turn(|| clock.get(), id, &upload);
+        while let Some(id) = filter.next_waiting_body() {
+            filter.read_waiting_body(|| clock.get(), id, &upload);
             turns.push(id);
         }
         let mut callouts = 0;

@@ -1,4 +1,4 @@
-//! Large bodies are read in turns, so that other streams are served in between.
+//! Large bodies are read in slices of time, so that other streams are served in between.
 //!
 //! Nothing interrupts a callback, and only a timer lets Envoy look at its sockets before the next. So
 //! large bodies get a slice of time after each tick, and ticks come quickly while that is not enough.
@@ -17,7 +17,7 @@ pub const LARGE_BODY: usize = 16 << 10;
 const SLICE: Duration = Duration::from_millis(3);
 const QUICK_TICK: Duration = Duration::from_millis(1);
 
-pub struct Turns {
+pub struct Slices {
     waiting: FairQueue<StreamId>,
     queued: BTreeSet<StreamId>,
     spent_in_slice: Duration,
@@ -26,7 +26,7 @@ pub struct Turns {
     is_hurried: bool,
 }
 
-impl Turns {
+impl Slices {
     pub fn new() -> Self {
         Self {
             waiting: FairQueue::default(),
