@@ -21,12 +21,18 @@ ASKED = chat_request(stream=True)
 CHUNKS = chat_stream(70, "A low ", "dam.")
 
 
-def live(name, api="openai-chat"):
-    return route(name, api=api, limits=["tokens"], cache={"live": True}) | {"match": {"prefix": f"/{name}"}}
+def live(name, api="openai-chat", limits=("tokens",)):
+    return route(name, api=api, limits=list(limits), cache={"live": True}) | {"match": {"prefix": f"/{name}"}}
 
 
 POLICY = policy(
-    limits={"tokens": TOKEN_LIMIT}, routes=[live("chat"), live("v1", "anthropic-messages"), BALANCE]
+    limits={"tokens": TOKEN_LIMIT, "slots": {"concurrent": 2, "queue": {"wait": "60s"}}},
+    routes=[
+        live("chat"),
+        live("v1", "anthropic-messages"),
+        live("queued", limits=["tokens", "slots"]),
+        BALANCE,
+    ],
 )
 
 
@@ -320,3 +326,13 @@ async def test_a_killed_relay_and_a_lost_redis_end_in_a_whole_answer_or_a_visibl
     for bridge in fleet.bridges:
         bridge.process.start()
         await bridge.ready()
+
+
+async def test_live_calls_that_queue_each_get_their_whole_stream_and_one_charge(origin, near):
+    await near.open(origin)
+    origin.default, before = sse(*CHUNKS), len(origin.calls)
+    asked = [chat_request(f"question {number % 12}", stream=True) for number in range(36)]
+    replies = await asyncio.gather(*(near.ask("queued", body) for body in asked))
+    assert {(reply.status, reply.body) for reply in replies} == {(200, b"".join(CHUNKS))}
+    assert len(origin.calls) - before == 12
+    await near.settles_at(12 * 70)

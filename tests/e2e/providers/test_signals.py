@@ -1,12 +1,12 @@
 """`ragweir up` reloads on SIGHUP and drains on SIGTERM, and loses nothing by either."""
 
 import asyncio
-import json
 import signal
 
 import httpx
 import pytest
 from harness import Answer, Issuer, eventually, policy
+from harness.reloader import Reloader
 from harness.steady import SteadyClients
 from harness.tenant import BUDGET, TOKEN_LIMIT
 
@@ -23,26 +23,6 @@ def edition(number, **fields):
 
 def edition_of(reply):
     return int(reply.headers["x-ratelimit-limit-requests"]) - 1_000_000
-
-
-class Reloader:
-    def __init__(self, gateway):
-        self._process = gateway.process
-        command = self._process.command
-        self.policy_file = self._process.cwd / command[command.index("--policy") + 1]
-
-    async def reload(self, new_policy=None):
-        """What `up` then says."""
-        if new_policy:
-            self.policy_file.write_text(json.dumps(new_policy))
-        before = len(self._verdicts())
-        self._process.popen.send_signal(signal.SIGHUP)
-        return (await self._process.until(lambda: self._verdicts()[before:]))[0]
-
-    def _verdicts(self):
-        return [
-            line for line in self._process.log.splitlines() if " reloaded " in line or " the reload " in line
-        ]
 
 
 @pytest.mark.parametrize("reloads", [8, pytest.param(50, marks=pytest.mark.slow)])
