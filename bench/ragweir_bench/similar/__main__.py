@@ -24,12 +24,10 @@ from ragweir_bench.similar.questions import Vectors, embed, load_vectors, read_l
 from ragweir_bench.similar.scoring import Replay, fixed_thresholds, table
 from ragweir_bench.similar.trials import TRIALS, WHOLE_SET
 
-RULE, BASELINE = "ragweir", "plain levels alone"
-
 
 async def replays_of(
     seed: int, arguments: argparse.Namespace, labels: dict[str, str], vectors: Vectors, local: str
-) -> AsyncIterator[tuple[str, Replay]]:
+) -> AsyncIterator[Replay]:
     questions = random.Random(seed).sample(list(labels), len(labels))
     with scratch_launcher(foreground=True) as launcher:
         backend, due = local, {question: [label] for question, label in labels.items()}
@@ -42,12 +40,10 @@ async def replays_of(
         for name in arguments.trials:
             for drawn in TRIALS[name](questions, labels, random.Random(f"{name} {seed}")):
                 trial = replace(drawn, max_mismatch=arguments.max_mismatch / 100 or drawn.max_mismatch)
-                if not arguments.offline:
-                    yield RULE, await gateway.replay(trial, backend, f"http://{local}/v1/embeddings")
-                    continue
-                for rule in RULE, BASELINE:
-                    plain = rule == BASELINE
-                    yield rule, offline.replay(arguments.offline, trial, due, vectors, seed=seed, plain=plain)
+                if arguments.offline:
+                    yield offline.replay(arguments.offline, trial, due, vectors, seed=seed)
+                else:
+                    yield await gateway.replay(trial, backend, f"http://{local}/v1/embeddings")
 
 
 def compare_with_thresholds(replays: list[Replay], vectors: Vectors, arguments: argparse.Namespace) -> None:
@@ -56,7 +52,7 @@ def compare_with_thresholds(replays: list[Replay], vectors: Vectors, arguments: 
     source = "pgvector's top 3" if arguments.pgvector else "labels"
     title = f"{len(first.due):,} questions, with {source} as documents"
     print(f"\n{title}; fixed thresholds in order {arguments.seeds[0]}\n\n{table(fixed)}")
-    scores = [replay.score(RULE) for replay in replays]
+    scores = [replay.score("ragweir") for replay in replays]
     arguments.chart.parent.mkdir(parents=True, exist_ok=True)
     arguments.chart.write_text(chart(title, fixed, scores, first.trial.max_mismatch), encoding="utf-8")
     print(f"\ndrawn in {arguments.chart}")
@@ -67,13 +63,13 @@ async def evaluate(arguments: argparse.Namespace, labels: dict[str, str], vector
     scores = []
     async with local_server(vectors, labels, arguments.model) as local:
         for seed in arguments.seeds:
-            async for rule, replay in replays_of(seed, arguments, labels, vectors, local.address):
-                groups[replay.trial.name, rule].append(replay)
-                scores.append(replay.score(f"{rule}, {replay.trial.name}, order {seed}"))
+            async for replay in replays_of(seed, arguments, labels, vectors, local.address):
+                groups[replay.trial.name].append(replay)
+                scores.append(replay.score(f"{replay.trial.name}, order {seed}"))
     print(f"\n{table(scores)}\n\n{report.summary(groups)}\n\n{report.remarks(groups, labels)}")
-    if whole := groups.get((WHOLE_SET, RULE)):
+    if whole := groups.get(WHOLE_SET):
         compare_with_thresholds(whole, vectors, arguments)
-    return all(report.is_within_limit(replays) for (_, rule), replays in groups.items() if rule == RULE)
+    return all(report.is_within_limit(replays) for replays in groups.values())
 
 
 def percentage(text: str) -> float:

@@ -12,9 +12,7 @@ from ragweir_bench.similar.scoring import Documents, Replay
 from ragweir_bench.similar.trials import Trial
 
 
-def replay(
-    program: Path, trial: Trial, due: dict[str, Documents], vectors: Vectors, *, seed: int, plain: bool
-) -> Replay:
+def replay(program: Path, trial: Trial, due: dict[str, Documents], vectors: Vectors, *, seed: int) -> Replay:
     rows = np.array([vectors[question] for question in trial.questions])
     with NamedTemporaryFile() as file:
         # As Redis stores them.
@@ -24,7 +22,6 @@ def replay(
             "vectors": file.name,
             "max_mismatch": trial.max_mismatch,
             "seed": seed,
-            "plain": plain,
         }
         report = json.loads(subprocess.check_output(program, input=json.dumps(order), text=True))
     served = [None if place is None else due[trial.questions[place]] for place in report["sources"]]

@@ -6,8 +6,8 @@ from statistics import quantiles
 from ragweir_bench.similar.scoring import Replay, Score
 
 FIRST_QUESTIONS = 20
-Groups = dict[tuple[str, str], list[Replay]]
-"""By the name of the trial and of the rule."""
+Groups = dict[str, list[Replay]]
+"""By the name of the trial."""
 
 
 def total(replays: list[Replay]) -> Score:
@@ -22,12 +22,12 @@ def is_within_limit(replays: list[Replay]) -> bool:
 
 
 def summary(groups: Groups) -> str:
-    rows = ["| Trial | Limit | Rule | Hits | Range | Mismatched | Replays over |", "|---" * 7 + "|"]
-    for (trial, rule), replays in groups.items():
+    rows = ["| Trial | Limit | Hits | Range | Mismatched | Replays over |", "|---" * 6 + "|"]
+    for trial, replays in groups.items():
         score, hits = total(replays), [replay.score("").hit_rate for replay in replays]
         over = sum(not is_within_limit([replay]) for replay in replays)
         rows.append(
-            f"| {trial} | {replays[0].trial.max_mismatch * 100:g}% | {rule} | {score.hit_rate:.1%} "
+            f"| {trial} | {replays[0].trial.max_mismatch * 100:g}% | {score.hit_rate:.1%} "
             f"| {min(hits):.1%} to {max(hits):.1%} | {score.mismatch_rate:.2%} | {over} of {len(replays)} |"
         )
     return "\n".join(rows)
@@ -56,11 +56,11 @@ def forecast_quartiles(replays: list[Replay]) -> list[float]:
 
 def remarks(groups: Groups, labels: dict[str, str]) -> str:
     lines = []
-    for (trial, rule), replays in groups.items():
+    for trial, replays in groups.items():
         if replays[0].trial.new_topics:
             worst = [worst_new_topic(replay, labels) for replay in replays]
-            lines.append(f"{trial}, {rule}: most mismatches in a topic's first {FIRST_QUESTIONS}: {worst}")
+            lines.append(f"{trial}: most mismatches in a topic's first {FIRST_QUESTIONS}: {worst}")
         elif quartiles := forecast_quartiles(replays):
             shown = ", ".join(f"{ratio:.1f}" for ratio in quartiles)
-            lines.append(f"{trial}, {rule}: quartiles of questions_to_open over the truth: {shown}")
+            lines.append(f"{trial}: quartiles of questions_to_open over the truth: {shown}")
     return "\n".join(lines)

@@ -43,8 +43,6 @@ struct Trial {
     max_mismatch: f64,
     /// Chooses the audits.
     seed: u64,
-    /// Does as earlier releases do, which read no neighbours' vectors and mark no mismatches.
-    plain: bool,
 }
 
 /// Each has an item for each question.
@@ -78,10 +76,10 @@ fn replay(trial: &Trial, vectors: &Bytes) -> Result<Report, Box<dyn Error>> {
             ..IndexedQuestion::default()
         };
         record.entry.stored_ms = place as u64;
-        let neighbours = index.search(&vector, !trial.plain);
+        let neighbours = index.search(&vector);
         let candidate = evidence::weigh(&neighbours, &record.guard).ok();
-        let levels = candidate.as_ref().map_or(Vec::new(), tally::stored_levels);
-        counts.add(tally::compared(&levels), trial.max_mismatch);
+        let level = candidate.as_ref().and_then(tally::stored_level);
+        counts.add(tally::compared(level), trial.max_mismatch);
         let tally = counts.read().ok_or("a count is damaged")?;
         let estimate = tally.estimate(trial.max_mismatch);
         (report.questions_to_open).push(tally.outlook(&estimate).questions_to_open);
@@ -94,8 +92,10 @@ fn replay(trial: &Trial, vectors: &Bytes) -> Result<Report, Box<dyn Error>> {
                 continue;
             }
             let matched = source.documents.agree_with(&record.documents);
-            counts.add(tally::checked(&levels, matched), trial.max_mismatch);
-            record.mismatched = !matched && outcome != ComparisonOutcome::Unproven && !trial.plain;
+            if let Some(level) = level {
+                counts.add(tally::checked(level, matched), trial.max_mismatch);
+            }
+            record.mismatched = !matched && outcome != ComparisonOutcome::Unproven;
         }
         report.sources.push(None);
         index.add(vector, record);

@@ -52,7 +52,7 @@ impl Index {
     }
 
     /// Nearest first.
-    pub fn search(&self, vector: &[u8], with_vectors: bool) -> Vec<Neighbour> {
+    pub fn search(&self, vector: &[u8]) -> Vec<Neighbour> {
         let point = Point::new(vector);
         let distances = self.0.iter().map(|other| point.distance(&other.point));
         let mut nearest = Vec::from_iter(distances.zip(0..));
@@ -67,11 +67,7 @@ impl Index {
             Neighbour {
                 key: place.to_string().into(),
                 distance,
-                vector: if with_vectors {
-                    vector.clone()
-                } else {
-                    Bytes::new()
-                },
+                vector: vector.clone(),
                 record: record.clone(),
                 purged: false,
             }

@@ -18,7 +18,7 @@ fn replay(name: &str, questions: &[(usize, String)]) -> Vec<Option<usize>> {
     std::fs::write(&vectors, rows).unwrap();
     let questions = Vec::from_iter(questions.iter().map(|(_, cited)| ("why", [cited])));
     let trial = json!({
-        "questions": questions, "vectors": vectors, "max_mismatch": 0.05, "seed": 1, "plain": false
+        "questions": questions, "vectors": vectors, "max_mismatch": 0.05, "seed": 1
     });
 
     let mut program = Command::new(env!("CARGO_BIN_EXE_similar-replay"));

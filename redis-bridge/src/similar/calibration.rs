@@ -7,7 +7,6 @@ pub const LEVELS: u32 = 32;
 
 /// The normal quantile of the one-sided confidence, 80%.
 const CONFIDENCE_Z: f64 = 0.842;
-const PLAIN_AUDITS: f64 = 0.05;
 const FEWEST_AUDITS: f64 = 0.025;
 /// More for the lowest open level, and half as many two levels up. Most mismatches are there, and a
 /// level that opened by luck would otherwise stay open for want of checks.
@@ -24,14 +23,6 @@ pub fn memory(max_mismatch: f64) -> u64 {
     (400.0 / max_mismatch) as u64
 }
 
-/// Which of a candidate's two levels is meant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scale {
-    /// That of earlier releases, and judged as they judge it.
-    Plain,
-    Weighted,
-}
-
 #[derive(Clone, Copy, Default)]
 struct Counts {
     seen: f64,
@@ -44,7 +35,6 @@ pub struct MismatchTally([Counts; LEVELS as usize]);
 
 /// Of the open levels. While none is open, of those that come closest to opening.
 pub struct MismatchEstimate {
-    pub scale: Scale,
     pub max_mismatch: f64,
     pub mismatch: f64,
     pub bound: f64,
@@ -77,9 +67,8 @@ impl MismatchTally {
     }
 
     /// Opens levels from the top, as far down as the bound on all of them together allows.
-    pub fn estimate(&self, scale: Scale, max_mismatch: f64) -> MismatchEstimate {
+    pub fn estimate(&self, max_mismatch: f64) -> MismatchEstimate {
         let mut best = MismatchEstimate {
-            scale,
             max_mismatch,
             mismatch: 0.0,
             bound: 1.0,
@@ -97,11 +86,9 @@ impl MismatchTally {
             }
             levels |= u32::from(!plainly_bad) << level;
             steps.push(counts);
-            if scale == Scale::Weighted {
-                let Counts { checked, wrong, .. } = pool(&mut steps);
-                if best.is_open() && wrong >= 3.0 && wrong > LAST_STEP * max_mismatch * checked {
-                    break;
-                }
+            let Counts { checked, wrong, .. } = pool(&mut steps);
+            if best.is_open() && wrong >= 3.0 && wrong > LAST_STEP * max_mismatch * checked {
+                break;
             }
             let sum = |term: fn(&Counts) -> f64| steps.iter().map(term).sum::<f64>();
             let traffic = sum(|step| step.seen);
@@ -152,10 +139,8 @@ impl MismatchEstimate {
     /// The share of a level's candidates that are audited. `None` if it is closed.
     pub fn audited(&self, level: u32) -> Option<f64> {
         let above_edge = || f64::from(level - self.open.trailing_zeros());
-        (self.open >> level & 1 == 1).then(|| match self.scale {
-            Scale::Plain => PLAIN_AUDITS,
-            Scale::Weighted => FEWEST_AUDITS + EDGE_AUDITS * 0.5_f64.powf(above_edge() / 2.0),
-        })
+        (self.open >> level & 1 == 1)
+            .then(|| FEWEST_AUDITS + EDGE_AUDITS * 0.5_f64.powf(above_edge() / 2.0))
     }
 }
 
@@ -190,7 +175,7 @@ mod tests {
             (["seen", "checked", "wrong"].iter().zip(counts))
                 .for_each(|(name, count)| tally.set(*level, name, *count));
         }
-        tally.estimate(Scale::Weighted, 0.01)
+        tally.estimate(0.01)
     }
 
     fn open_levels(rows: &[(u32, [f64; 3])]) -> Vec<u32> {
@@ -241,7 +226,7 @@ mod tests {
         let (mut random, mut tally) = (fastrand::Rng::with_seed(seed), MismatchTally::default());
         let (mut hits, mut mismatched) = (0, 0);
         for _ in 0..600 {
-            let estimate = tally.estimate(Scale::Weighted, 0.01);
+            let estimate = tally.estimate(0.01);
             for _ in 0..10 {
                 let level = random.u32(..LEVELS);
                 let wrong = u32::from(random.f64() < risk(level.into()));

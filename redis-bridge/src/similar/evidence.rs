@@ -31,13 +31,13 @@ pub struct Neighbour {
     pub purged: bool,
 }
 
-/// Levels only rank candidates, and what each is worth is measured. So a change to how one is
-/// computed needs a scale of its own in the tally.
+/// The answer that a question's neighbours point to.
 pub struct Candidate<'n> {
     /// Whose answers may be served, nearest first.
     pub sources: Vec<&'n Neighbour>,
-    pub weighted_level: Option<u32>,
-    pub plain_level: Option<u32>,
+    /// It only ranks candidates, and what each level is worth is measured. So a change to how it is
+    /// computed needs new fields in the tally.
+    pub level: u32,
     /// Why it may not be served at any level.
     pub doubt: Option<ComparisonOutcome>,
 }
@@ -61,13 +61,16 @@ pub fn weigh<'n>(
         return Err(ComparisonOutcome::Guarded);
     }
     let vectors = Vec::from_iter(voters.iter().map(|n| &n.vector[..]));
-    let between = (!vectors.contains(&&[][..])).then(|| geometry::distances(&vectors));
-    let outlying = (between.as_ref()).filter(|between| lies_outside(&voters, &supporters, between));
+    if vectors.iter().any(|vector| vector.is_empty()) {
+        return Err(ComparisonOutcome::Unproven);
+    }
+    let between = geometry::distances(&vectors);
+    let outlier =
+        lies_outside(&voters, &supporters, &between).then_some(ComparisonOutcome::Outlier);
     let disputed = is_disputed(&voters, nearest).then_some(ComparisonOutcome::Disputed);
     Ok(Candidate {
-        doubt: disputed.or(outlying.map(|_| ComparisonOutcome::Outlier)),
-        weighted_level: between.map(|between| weighted_level(&voters, &supporters, &between)),
-        plain_level: plain_level(neighbours, sources[0]),
+        doubt: disputed.or(outlier),
+        level: level(&voters, &supporters, &between),
         sources,
     })
 }
@@ -84,7 +87,7 @@ impl Neighbour {
 
 /// The supporters' lead over the strongest rival, in weight and in distance. Distances count in
 /// units of their own mean, so the level does not depend on a model's scale of cosines.
-fn weighted_level(voters: &[&Neighbour], supporters: &[usize], between: &[Vec<f64>]) -> u32 {
+fn level(voters: &[&Neighbour], supporters: &[usize], between: &[Vec<f64>]) -> u32 {
     let distances = Vec::from_iter(voters.iter().map(|n| n.distance));
     let reach = mean(distances.iter().copied()) + RESOLUTION;
     let weights = geometry::weights(&distances, between, reach);
@@ -98,22 +101,9 @@ fn weighted_level(voters: &[&Neighbour], supporters: &[usize], between: &[Vec<f6
     // The furthest stands in for an objector just out of sight.
     let objection = distances[*objectors.first().unwrap_or(&(voters.len() - 1))];
     let margin = objection - mean(supporters.iter().take(WITNESSES).map(|&i| distances[i]));
-    level((lead + MARGIN_WEIGHT * margin / reach) / TOP_SCORE * f64::from(LEVELS))
-}
-
-/// The level that earlier releases count by. It needs no vectors, but all witnesses and the source
-/// must be nearer than any objector.
-fn plain_level(neighbours: &[Neighbour], source: &Neighbour) -> Option<u32> {
-    let (nearest, furthest) = (neighbours.first()?, neighbours.last()?);
-    let agrees = |n: &&Neighbour| n.agrees_with(nearest);
-    let unopposed = || neighbours.iter().take_while(agrees).filter(|n| !n.purged);
-    unopposed().nth(WITNESSES - 1)?;
-    unopposed().find(|n| n.key == source.key)?;
-    let vote = |n: &Neighbour| (n.distance + 0.1).powi(-4);
-    let supporting = neighbours.iter().filter(agrees).filter(|n| !n.purged);
-    let objecting = neighbours.iter().filter(|n| !agrees(n)).chain([furthest]);
-    let odds = supporting.map(vote).sum::<f64>() / objecting.map(vote).sum::<f64>();
-    Some(level(4.0 * odds.log2() + 2.0))
+    let score = (lead + MARGIN_WEIGHT * margin / reach) / TOP_SCORE;
+    // The cast takes what is negative to 0.
+    ((score * f64::from(LEVELS)) as u32).min(LEVELS - 1)
 }
 
 /// The first questions of a new topic have only an old topic's neighbours, and those all agree.
@@ -134,11 +124,6 @@ fn is_disputed(voters: &[&Neighbour], nearest: &Neighbour) -> bool {
             && !other.agrees_with(nearest)
             && nearer.filter(since).count() < WITNESSES
     })
-}
-
-/// The cast takes what is negative to 0.
-fn level(steps: f64) -> u32 {
-    (steps as u32).min(LEVELS - 1)
 }
 
 fn mean(values: impl Iterator<Item = f64>) -> f64 {
@@ -213,13 +198,16 @@ mod tests {
 
     #[test]
     fn objectors_lower_the_levels_and_purged_supporters_do_not_raise_them() {
-        let levels = ["a a a a a a", "a a a a! a! a!", "a a a b! b b", "a b a a b"].map(|words| {
-            let neighbours = neighbours(0.1, words);
-            let candidate = weigh(&neighbours, b"").unwrap();
-            (candidate.weighted_level.unwrap(), candidate.plain_level)
-        });
+        let levels = ["a a a a a a", "a a a a! a! a!", "a a a b! b b", "a b a a b"]
+            .map(|words| weigh(&neighbours(0.1, words), b"").unwrap().level);
         // Stored tallies count by these, so they must not change.
-        assert_eq!(levels.map(|l| l.0), [18, 13, 7, 4]);
-        assert_eq!(levels.map(|l| l.1), [Some(15), Some(12), Some(3), None]);
+        assert_eq!(levels, [18, 13, 7, 4]);
+    }
+
+    #[test]
+    fn there_is_no_candidate_if_redis_withholds_a_vector() {
+        let mut neighbours = neighbours(0.1, "a a a");
+        neighbours[1].vector.clear();
+        assert_eq!(weigh(&neighbours, b"").err(), Some(Unproven));
     }
 }

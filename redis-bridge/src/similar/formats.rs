@@ -98,20 +98,18 @@ pub struct Comparison {
     pub withheld: Option<DocumentSet>,
 }
 
-/// The documents that a hit would have named.
+/// The documents that a hit would have named. Tag 5 is retired.
 #[derive(Clone, PartialEq, Message)]
 pub struct Prediction {
     #[prost(message, required, tag = "1")]
     pub rule: SimilarRule,
+    /// As the tally stores it.
     #[prost(uint32, tag = "2")]
     pub level: u32,
     #[prost(message, required, tag = "3")]
     pub documents: DocumentSet,
     #[prost(bool, tag = "4")]
     pub audit: bool,
-    /// Its level on a second scale.
-    #[prost(uint32, optional, tag = "5")]
-    pub other_level: Option<u32>,
 }
 
 /// Whose tally a candidate counts in.
@@ -205,7 +203,6 @@ mod tests {
                 level: 9,
                 documents: documents("refunds"),
                 audit: true,
-                other_level: None,
             }),
         };
         let packed = [
@@ -226,15 +223,12 @@ mod tests {
         assert_eq!(Comparison::unpack("globex", &packed[1]), None);
 
         (record.mismatched, comparison.withheld) = (true, Some(documents("refunds")));
-        let prediction = comparison.prediction.as_mut().unwrap();
-        prediction.other_level = Some(50);
-        let rule = prediction.rule.pack("acme");
-        let added = [
-            record.pack(b"index", b"key"),
-            comparison.pack("acme").into(),
-            rule,
-        ];
         let golden = include_str!("../../samples/similar-format-1-added.hex");
-        assert_eq!(added.map(hex::encode).join("\n"), golden.trim());
+        let added = Vec::from_iter(golden.lines().map(|line| hex::decode(line).unwrap()));
+        assert_eq!(added[0], record.pack(b"index", b"key"));
+        // This sample has the retired tag, so it can only be read.
+        let read = Comparison::unpack("acme", &added[1].clone().into());
+        assert_eq!(read.as_ref(), Some(&comparison));
+        assert_eq!(added[2], comparison.prediction.unwrap().rule.pack("acme"));
     }
 }

@@ -139,8 +139,11 @@ impl SimilarQuestions {
             Ok::<_, NoHit>((candidate, found, source))
         };
         let offer = offer.await;
-        let levels = (offer.as_ref()).map_or(Vec::new(), |offer| tally::stored_levels(&offer.0));
-        let fields = tally::compared(&levels);
+        let level = offer
+            .as_ref()
+            .ok()
+            .and_then(|(candidate, ..)| tally::stored_level(candidate));
+        let fields = tally::compared(level);
         let noted = Tallies(&self.state.store).rules(&compare.tenant, Some(&rule));
         let (estimate, _) = join(self.count(&compare.tenant, &rule, &fields), noted).await;
         let (candidate, found, source) = offer?;
@@ -151,10 +154,9 @@ impl SimilarQuestions {
         }
         let documents = &source.record.documents;
         comparison.withheld = (outcome != ComparisonOutcome::Unproven).then(|| documents.clone());
-        comparison.prediction = levels.first().map(|&level| Prediction {
+        comparison.prediction = level.map(|level| Prediction {
             rule,
             level,
-            other_level: levels.get(1).copied(),
             documents: documents.clone(),
             audit: outcome == ComparisonOutcome::Audit,
         });
@@ -245,7 +247,7 @@ impl SimilarQuestions {
         if near.iter().any(|near| near.vector.is_empty()) {
             static TOLD: Once = Once::new();
             TOLD.call_once(|| {
-                tracing::info!("allow VEMB in Redis's scripts for more similar hits")
+                tracing::warn!("Redis withholds vectors, so questions match only exactly: allow VEMB in its scripts")
             });
         }
         *comparison = searching;
@@ -309,8 +311,7 @@ impl OptionalPart for SimilarQuestions {
             let check = async {
                 let prediction = comparison.prediction.as_ref()?;
                 let matched = prediction.documents.agree_with(&documents);
-                let levels = [prediction.level].into_iter().chain(prediction.other_level);
-                let fields = tally::checked(&Vec::from_iter(levels), matched);
+                let fields = tally::checked(prediction.level, matched);
                 self.count(&tenant, &prediction.rule, &fields).await.ok()?;
                 self.metrics.check(prediction.audit, matched);
                 Some(())

@@ -1,45 +1,45 @@
 //! What is counted for one tenant's route, and what follows from it.
-//!
-//! Candidates are counted on both scales, in one hash. So bridges of earlier releases, which know only
-//! the plain scale, share it during an upgrade, and what they proved holds until the weighted one opens.
 
 use serde::Serialize;
 
-use super::calibration::{LEVELS, MismatchEstimate, MismatchTally, Scale};
+use super::calibration::{MismatchEstimate, MismatchTally};
 use super::evidence::Candidate;
 use super::outcome::ComparisonOutcome;
 
-/// The weighted scale's levels are stored after the plain one's.
-pub fn stored_levels(candidate: &Candidate) -> Vec<u32> {
-    let weighted = candidate.weighted_level.map(|level| level + LEVELS);
-    let levels = candidate.plain_level.into_iter().chain(weighted);
-    // The counts describe what may be served, and a candidate in doubt is not.
-    levels.filter(|_| candidate.doubt.is_none()).collect()
+/// Added to a level in the names of its fields. Stored tallies may hold counts of another scale below
+/// this, which are ignored.
+const LEVEL_OFFSET: u32 = 32;
+
+/// The level that a candidate is counted under. The counts describe what may be served, so one that
+/// is in doubt has none.
+pub fn stored_level(candidate: &Candidate) -> Option<u32> {
+    candidate
+        .doubt
+        .is_none()
+        .then_some(candidate.level + LEVEL_OFFSET)
 }
 
 /// The fields to which a comparison adds one.
-pub fn compared(levels: &[u32]) -> Vec<String> {
-    let mut fields = Vec::from_iter(levels.iter().map(|level| format!("{level}:seen")));
-    fields.extend(levels.first().map(|_| "age".into()));
-    fields.extend((levels.iter().find(|&&l| l < LEVELS)).map(|_| "plain".into()));
-    fields.push("questions".into());
-    fields
+pub fn compared(stored_level: Option<u32>) -> Vec<String> {
+    match stored_level {
+        Some(level) => vec![format!("{level}:seen"), "age".into(), "questions".into()],
+        None => vec!["questions".into()],
+    }
 }
 
 /// The fields to which the backend's answer adds one.
-pub fn checked(levels: &[u32], matched: bool) -> Vec<String> {
-    let names = &["checked", "wrong"][..if matched { 1 } else { 2 }];
-    let of = |level| names.iter().map(move |name| format!("{level}:{name}"));
-    levels.iter().flat_map(of).collect()
+pub fn checked(stored_level: u32, matched: bool) -> Vec<String> {
+    let mut fields = vec![format!("{stored_level}:checked")];
+    if !matched {
+        fields.push(format!("{stored_level}:wrong"));
+    }
+    fields
 }
 
 #[derive(Default)]
 pub struct RouteTally {
-    /// Earlier releases count neither these nor `plain_candidates`.
     pub questions: f64,
-    plain_candidates: f64,
-    plain: MismatchTally,
-    weighted: MismatchTally,
+    levels: MismatchTally,
 }
 
 #[derive(Serialize)]
@@ -58,31 +58,22 @@ impl RouteTally {
             (count.is_finite() && count >= 0.0).then_some(())?;
             let level = field.split_once(':');
             match level.and_then(|(level, name)| Some((level.parse::<u32>().ok()?, name))) {
-                Some((level @ ..LEVELS, name)) => tally.plain.set(level, name, count),
-                Some((level, name)) => tally.weighted.set(level - LEVELS, name, count),
+                Some((level @ LEVEL_OFFSET.., name)) => {
+                    tally.levels.set(level - LEVEL_OFFSET, name, count)
+                }
                 None if field == "questions" => tally.questions = count,
-                None if field == "plain" => tally.plain_candidates = count,
-                None => {}
+                _ => {}
             }
         }
         Some(tally)
     }
 
-    /// Of the weighted scale, unless that is closed and the plain one has seen more.
     pub fn estimate(&self, max_mismatch: f64) -> MismatchEstimate {
-        let weighted = self.weighted.estimate(Scale::Weighted, max_mismatch);
-        if weighted.is_open() || self.weighted.seen() >= self.plain.seen() {
-            return weighted;
-        }
-        self.plain.estimate(Scale::Plain, max_mismatch)
+        self.levels.estimate(max_mismatch)
     }
 
     pub fn outlook(&self, estimate: &MismatchEstimate) -> Outlook {
-        let candidates = match estimate.scale {
-            Scale::Plain => self.plain_candidates,
-            Scale::Weighted => self.weighted.seen(),
-        };
-        let share = (candidates / self.questions.max(1.0)).min(1.0);
+        let share = (self.levels.seen() / self.questions.max(1.0)).min(1.0);
         // The index began empty, so candidates now come about twice as often as on average.
         let questions = estimate.candidates_to_open / (2.0 * share).min(1.0);
         let foreseen = questions.is_finite().then_some(questions.ceil() as u64);
@@ -101,12 +92,7 @@ pub fn decide(
     candidate: &Candidate,
     chance: f64,
 ) -> ComparisonOutcome {
-    let level = match estimate.scale {
-        Scale::Plain => candidate.plain_level,
-        Scale::Weighted => candidate.weighted_level,
-    };
-    let audited = level.and_then(|level| estimate.audited(level));
-    match (audited, candidate.doubt) {
+    match (estimate.audited(candidate.level), candidate.doubt) {
         (_, Some(doubt)) if estimate.is_open() => doubt,
         (None, _) => ComparisonOutcome::Unproven,
         (Some(share), _) if chance < share => ComparisonOutcome::Audit,

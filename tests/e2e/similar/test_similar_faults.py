@@ -92,10 +92,13 @@ async def test_a_redis_without_vector_sets_is_logged_once_and_costs_few_embeddin
     await site.stack.down(asker.gateway)
 
 
-async def test_a_redis_that_withholds_vectors_is_logged_once_and_still_gives_hits(asker, site):
+async def test_a_redis_that_withholds_vectors_is_logged_once_and_gives_no_similar_hits(asker, site):
+    await asker.until_hit("refunds")
     site.redis.execute_command("ACL", "SETUSER", "default", "-vemb")
     try:
-        await asker.until_hit("refunds")
+        outcomes = {await asker.comparison(asker.reworded("refunds")) for _ in range(5)}
+        assert outcomes == {"unproven"}
+        await assert_exact_caching(asker)
     finally:
         site.redis.execute_command("ACL", "SETUSER", "default", "+vemb")
     assert asker.gateway.process.log.count("allow VEMB") == 1

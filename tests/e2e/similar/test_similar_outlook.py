@@ -60,17 +60,17 @@ async def test_the_outlook_needs_one_tenant_and_survives_damage(asker, site):
         assert (await asker.outlook())["questions"] >= 1
 
 
-async def test_what_an_earlier_release_proved_still_serves(asker, site):
+async def test_stored_counts_serve_unless_they_are_of_the_retired_scale(asker, site):
     asker, others = asker.on("strict"), set(site.redis.keys(TALLIES))
     for _ in range(3):
         await asker.ask("refunds")
     await asker.index(site.redis, 3)
     (tally,) = set(site.redis.keys(TALLIES)) - others
-    site.redis.delete(tally)
-    counts = {f"{level}:{name}": 10 for level in range(32) for name in ["seen", "checked"]}
-    site.redis.hset(tally, mapping={"age": 320, **counts})
+    for levels, is_open in [(range(32), False), (range(32, 64), True)]:
+        site.redis.delete(tally)
+        counts = {f"{level}:{name}": 10 for level in levels for name in ["seen", "checked"]}
+        site.redis.hset(tally, mapping={"age": 320, **counts})
 
-    assert "hit" in {(await asker.ask("refunds")).outcome for _ in range(6)}
-    assert (await asker.outlook())["open"]
-    # Bridges of that release go on reading these counts.
-    assert sum(float(site.redis.hget(tally, f"{level}:seen")) for level in range(32)) > 320
+        outcomes = {(await asker.ask("refunds")).outcome for _ in range(6)}
+        assert ("hit" in outcomes) == is_open
+        assert (await asker.outlook())["open"] == is_open
