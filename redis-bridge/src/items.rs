@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::future::try_join_all;
 use ragweir_bridge_core::{
-    BridgeState, Fetch, OptionalPart, Store, Unavailable, spare_from_namespace_purges, store_answer,
+    BridgeState, Fetch, OptionalPart, Performing, Store, Unavailable, spare_from_namespace_purges,
+    store_answer,
 };
 use ragweir_protocol::{
-    self as protocol, Answer, Command, CommandResult, Digest, FULL_BATCH, FetchItems,
+    self as protocol, Answer, Command, CommandResult, Digest, FULL_BATCH, FetchItems, Found,
     ITEMS_IN_A_PAGE, Item, ItemPage, LARGEST_ITEM, StoreItems, StoreStatus,
 };
 use tokio::task::yield_now;
@@ -38,12 +39,8 @@ impl<S: Store> Items<S> {
         let mut room = FULL_BATCH.min(fetch.most_bytes as usize);
         let largest = room.min(LARGEST_ENTRY);
         'page: for group in keys[..keys.len().min(ITEMS_IN_A_PAGE)].chunks(GROUP) {
-            let fetched = try_join_all(
-                group
-                    .iter()
-                    .map(|key| state.store.get_at_most(key, largest)),
-            )
-            .await?;
+            let get = |key| state.store.get_at_most(key, largest);
+            let fetched = try_join_all(group.iter().map(get)).await?;
             for (key, fetched) in group.iter().zip(fetched) {
                 let packed = match fetched {
                     Fetch::Whole(packed) => packed,
@@ -54,36 +51,17 @@ impl<S: Store> Items<S> {
                     break 'page;
                 };
                 room = left;
-                let entry = packed.and_then(|packed| {
-                    let entry = state.codec.unpack(key, &packed);
-                    entry.inspect_err(|why| state.metrics.unreadable(*why)).ok()
-                });
+                let entry = packed.and_then(|packed| state.unpack(key, &packed));
                 let found = entry.and_then(|mut entry| {
                     // An earlier release stored it with that tag.
                     spare_from_namespace_purges(&mut entry.tags);
                     state.servable(key, entry, &read, fetch.ttl_ms)
                 });
                 let fresh = found.filter(|found| found.age_ms < found.lifetimes.fresh_ms);
-                page.items
-                    .push(fresh.map_or_else(Item::default, |mut found| {
-                        let (vector, llm_tokens) = (
-                            std::mem::take(&mut found.answer.body),
-                            found.answer.llm_tokens,
-                        );
-                        let model = found
-                            .answer
-                            .consumption
-                            .as_ref()
-                            .map(|used| used.model.clone());
-                        page.head.get_or_insert(found.answer);
-                        Item {
-                            model: model.unwrap_or_default(),
-                            vector,
-                            llm_tokens,
-                            age_ms: found.age_ms,
-                            fresh_ms: found.lifetimes.fresh_ms,
-                        }
-                    }));
+                match fresh {
+                    Some(found) => add_item(&mut page, found),
+                    None => page.items.push(Item::default()),
+                }
             }
             yield_now().await;
         }
@@ -112,14 +90,8 @@ impl<S: Store> Items<S> {
                 .map(|(stored, _)| stored)
         };
         let mut results = Vec::new();
-        for (keys, items) in new
-            .common
-            .key
-            .as_chunks()
-            .0
-            .chunks(GROUP)
-            .zip(new.items.chunks(GROUP))
-        {
+        let keys: &[Digest] = new.common.key.as_chunks().0;
+        for (keys, items) in keys.chunks(GROUP).zip(new.items.chunks(GROUP)) {
             let storing =
                 Vec::from_iter(keys.iter().zip(items).map(|(key, item)| store(key, item)));
             results.extend(try_join_all(storing).await?);
@@ -131,12 +103,21 @@ impl<S: Store> Items<S> {
     }
 }
 
+/// The first answer on a page, without its vector, also serves as the page's head.
+fn add_item(page: &mut ItemPage, mut found: Found) {
+    let used = found.answer.consumption.as_ref();
+    page.items.push(Item {
+        model: used.map(|used| used.model.clone()).unwrap_or_default(),
+        vector: std::mem::take(&mut found.answer.body),
+        llm_tokens: found.answer.llm_tokens,
+        age_ms: found.age_ms,
+        fresh_ms: found.lifetimes.fresh_ms,
+    });
+    page.head.get_or_insert(found.answer);
+}
+
 impl<S: Store> OptionalPart for Items<S> {
-    fn perform<'a>(
-        &'a self,
-        command: &'a Command,
-        arrived: Instant,
-    ) -> Option<BoxFuture<'a, Result<CommandResult, Unavailable>>> {
+    fn perform<'a>(&'a self, command: &'a Command, arrived: Instant) -> Option<Performing<'a>> {
         match command {
             Command::FetchItems(fetch) => Some(Box::pin(self.fetch(fetch, arrived))),
             Command::StoreItems(new) => Some(Box::pin(self.store(new, arrived))),

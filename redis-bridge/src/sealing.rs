@@ -5,11 +5,11 @@
 //! authenticated and stays readable, so that a tenant's entries can be erased even if their key is lost.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use hex::FromHex;
+use parking_lot::Mutex;
 use prost::Message;
 use ragweir_bridge_core::EntryCodec;
 use ragweir_protocol::entry::Entry;
@@ -85,10 +85,8 @@ impl Keyring {
             return Err(Unreadable::NoKey);
         };
         let cipher = cipher(secret, key, &sealed.label.tenant).ok_or(Unreadable::Damaged)?;
-        let (nonce, mut text) = (
-            Nonce::assume_unique_for_key(sealed.nonce),
-            sealed.ciphertext.to_vec(),
-        );
+        let nonce = Nonce::assume_unique_for_key(sealed.nonce);
+        let mut text = sealed.ciphertext.to_vec();
         let opened = cipher.open_in_place(nonce, Aad::from(sealed.clear), &mut text);
         let length = opened.map_err(|_| Unreadable::Damaged)?.len();
         let answer = Answer::decode(Bytes::from(text).slice(..length));
@@ -99,7 +97,7 @@ impl Keyring {
     }
 
     fn report(&self, missing: KeyId) {
-        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reported = self.reported.lock();
         if reported.len() < MOST_REPORTED_KEYS && reported.insert(missing) {
             let state = if self.keys.is_empty() {
                 "is not set"
@@ -139,10 +137,8 @@ impl EntryCodec for Keyring {
         sealed.reserve(entry.answer.encoded_len() + AES_256_GCM.tag_len());
         entry.answer.encode(&mut sealed).ok()?;
         let (clear, text) = sealed.split_at_mut(clear_length);
-        let (cipher, nonce) = (
-            cipher(secret, key, &entry.tenant)?,
-            Nonce::assume_unique_for_key(nonce),
-        );
+        let cipher = cipher(secret, key, &entry.tenant)?;
+        let nonce = Nonce::assume_unique_for_key(nonce);
         let tag = cipher
             .seal_in_place_separate_tag(nonce, Aad::from(&*clear), text)
             .ok()?;

@@ -40,19 +40,15 @@ impl Server {
         let redis = options.redis.as_deref().unwrap_or(DEFAULT_REDIS);
         let store = RedisStore::with_metrics(redis, options.control_redis.as_deref(), &metrics)?;
         let state = Arc::new(BridgeState::new(store, metrics, Box::new(keyring)));
+        let is_stopping = options.gateway_is_stopping;
+        let bookkeeper = Bookkeeper::new(&options.accounts, is_stopping, state.clone());
+        let similar = SimilarQuestions::new(&options.similar, state.clone())?;
         let bridge = Bridge::of(state.clone())
-            .with(Arc::new(Bookkeeper::new(
-                &options.accounts,
-                options.gateway_is_stopping,
-                state.clone(),
-            )))
+            .with(Arc::new(bookkeeper))
             .with(Arc::new(Queues::new(state.clone())))
             .with(Arc::new(Items(state.clone())))
             .with(Arc::new(Relay::new(state.clone(), &secret)))
-            .with(Arc::new(SimilarQuestions::new(
-                &options.similar,
-                state.clone(),
-            )?))
+            .with(Arc::new(similar))
             .with(Arc::new(Erasure::new(state)))
             .with(Arc::new(StatusPage));
         Ok(Self { bridge, ports })

@@ -57,13 +57,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     for line in std::io::stdin().lines() {
         let trial: Trial = serde_json::from_str(&line?)?;
         let vectors = Bytes::from(std::fs::read(&trial.vectors)?);
-        println!("{}", serde_json::to_string(&replay(&trial, &vectors)?)?);
+        println!("{}", serde_json::to_string(&replay(&trial, &vectors))?);
     }
     Ok(())
 }
 
 /// Takes the steps of the bridge's `find_similar` and `filled`. No answer expires or is purged.
-fn replay(trial: &Trial, vectors: &Bytes) -> Result<Report, Box<dyn Error>> {
+fn replay(trial: &Trial, vectors: &Bytes) -> Report {
     let (mut index, mut counts, mut report) =
         (Index::default(), Counts::default(), Report::default());
     let mut random = fastrand::Rng::with_seed(trial.seed);
@@ -80,7 +80,7 @@ fn replay(trial: &Trial, vectors: &Bytes) -> Result<Report, Box<dyn Error>> {
         let candidate = evidence::weigh(&neighbours, &record.guard).ok();
         let level = candidate.as_ref().and_then(tally::stored_level);
         counts.add(tally::compared(level), trial.max_mismatch);
-        let tally = counts.read().ok_or("a count is damaged")?;
+        let tally = counts.read();
         let estimate = tally.estimate(trial.max_mismatch);
         (report.questions_to_open).push(tally.outlook(&estimate).questions_to_open);
 
@@ -100,5 +100,5 @@ fn replay(trial: &Trial, vectors: &Bytes) -> Result<Report, Box<dyn Error>> {
         report.sources.push(None);
         index.add(vector, record);
     }
-    Ok(report)
+    report
 }

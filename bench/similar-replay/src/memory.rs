@@ -90,7 +90,7 @@ impl Counts {
         }
     }
 
-    pub fn read(&self) -> Option<RouteTally> {
+    pub fn read(&self) -> RouteTally {
         RouteTally::read(self.0.iter().map(|(field, count)| (field, *count)))
     }
 }

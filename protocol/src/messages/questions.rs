@@ -52,7 +52,7 @@ pub struct Compared {
     /// On a miss, what the bridge needs to learn from the answer. The worker only hands it back.
     #[prost(bytes = "bytes", tag = "3")]
     pub comparison: Bytes,
-    /// The key of the answer that was found. An older bridge leaves it out.
+    /// The key of the answer that was found.
     #[prost(bytes = "bytes", tag = "4")]
     pub key: Bytes,
 }

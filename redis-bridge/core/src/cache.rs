@@ -145,11 +145,9 @@ fn appraise(
         Fetch::Whole(packed) => (packed, 0),
         Fetch::TooLarge(size) => (None, u32::try_from(size).unwrap_or(u32::MAX)),
     };
-    let found = packed.as_ref().and_then(|packed| {
-        let entry = state.codec.unpack(key, packed);
-        let entry = entry.inspect_err(|why| state.metrics.unreadable(*why));
-        state.servable(key, entry.ok()?, &read, ttl_ms)
-    });
+    let found = packed
+        .as_ref()
+        .and_then(|packed| state.servable(key, state.unpack(key, packed)?, &read, ttl_ms));
     Fetched {
         packed: packed.unwrap_or_default(),
         read,
@@ -181,7 +179,7 @@ pub async fn store_answer(
     let (how, otherwise) = match state.log.judge(key, &entry, &read) {
         Validity::Valid => {
             packed = state.codec.pack(key, &entry).ok_or(Unavailable)?;
-            state.metrics.entry(packed.len());
+            state.metrics.entry_sizes.observe(packed.len() as f64);
             let how = FillEnd::Store {
                 entry: &packed,
                 lifetime: Duration::from_millis(lifetime_ms),
@@ -200,7 +198,7 @@ pub async fn store_answer(
             (FillEnd::Release(Ending::Left), StoreStatus::Purged)
         }
         Validity::Outdated { .. } => {
-            state.metrics.version_mismatch();
+            state.metrics.version_mismatches.inc();
             (
                 FillEnd::Release(Ending::Unstorable),
                 StoreStatus::VersionMismatch,
@@ -209,7 +207,7 @@ pub async fn store_answer(
     };
     let finished = state.store.finish(key, fill.token, how).await?;
     if fill.token != 0 && !finished.held_lease {
-        state.metrics.lost_lease();
+        state.metrics.lost_leases.inc();
     }
     if finished.stored && fill.is_refetch {
         state

@@ -1,4 +1,4 @@
-//! How an entry is spelled in the store.
+//! How an entry becomes bytes in the store, and back.
 
 use bytes::Bytes;
 use ragweir_protocol::Digest;

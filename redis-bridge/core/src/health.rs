@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use futures_util::future::join;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::redis::{Inspection, RedisStore, watch_round_trips};
+use crate::redis::{Inspection, RedisStore};
 use crate::state::BridgeState;
 
 const FOLLOW_EVERY: Duration = Duration::from_secs(1);
@@ -20,16 +19,8 @@ pub async fn check_readiness(state: &BridgeState<RedisStore>) -> bool {
     ready
 }
 
-pub async fn monitor(state: &BridgeState<RedisStore>) {
-    join(
-        follow(state),
-        watch_round_trips(&state.store, &state.metrics),
-    )
-    .await;
-}
-
 /// Follows the log while idle too, so that the next request does not wait for a long catch-up.
-async fn follow(state: &BridgeState<RedisStore>) {
+pub async fn follow_log(state: &BridgeState<RedisStore>) {
     let store = &state.store;
     let mut inspection = Inspection::default();
     loop {

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -28,13 +28,13 @@ pub struct Instruments {
     batches: Counter,
     operations: Counter,
     unavailable: Counter,
-    redis_latency: Histogram,
-    redis_errors: Counter,
-    entry_sizes: Histogram,
+    pub(crate) redis_latency: Histogram,
+    pub(crate) redis_errors: Counter,
+    pub(crate) entry_sizes: Histogram,
     stores: Labelled<1>,
     decode_errors: Labelled<1>,
-    version_mismatches: Counter,
-    lost_leases: Counter,
+    pub(crate) version_mismatches: Counter,
+    pub(crate) lost_leases: Counter,
     purges: Labelled<2>,
     tokens_charged: ByTenant,
     tokens_saved: ByTenant,
@@ -52,13 +52,20 @@ pub struct Registries {
     pub private: Registry,
 }
 
-pub fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+/// Registers a metric, and returns the handle that updates it.
+pub fn add_with<M: Metric + Clone>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    metric: M,
+) -> M {
     registry.register(name, help, metric.clone());
     metric
 }
 
-pub fn plain<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-    add(registry, name, help, M::default())
+/// The same for a metric that needs no settings.
+pub fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    add_with(registry, name, help, M::default())
 }
 
 impl Default for Metrics {
@@ -68,45 +75,45 @@ impl Default for Metrics {
         let latency = Histogram::new(exponential_buckets(0.000_125, 2.0, 13));
         let sizes = Histogram::new(exponential_buckets(256.0, 4.0, 9));
         let metrics = Self(Arc::new(Instruments {
-            batches: plain(r, "batches", "Batches from workers"),
-            operations: plain(r, "operations", "Operations in those batches"),
-            unavailable: plain(
+            batches: add(r, "batches", "Batches from workers"),
+            operations: add(r, "operations", "Operations in those batches"),
+            unavailable: add(
                 r,
                 "unavailable",
                 "Operations that Redis did not serve in time",
             ),
-            redis_latency: add(r, "redis_seconds", "Latency of Redis commands", latency),
-            redis_errors: plain(r, "redis_errors", "Redis commands that failed"),
-            entry_sizes: add(r, "entry_bytes", "Sizes of stored entries", sizes),
-            stores: plain(
+            redis_latency: add_with(r, "redis_seconds", "Latency of Redis commands", latency),
+            redis_errors: add(r, "redis_errors", "Redis commands that failed"),
+            entry_sizes: add_with(r, "entry_bytes", "Sizes of stored entries", sizes),
+            stores: add(
                 r,
                 "stores",
                 "Fills whose whole answer was offered for storing",
             ),
-            decode_errors: plain(r, "decode_errors", "Unreadable entries, served as misses"),
-            version_mismatches: plain(
+            decode_errors: add(r, "decode_errors", "Unreadable entries, served as misses"),
+            version_mismatches: add(
                 r,
                 "version_mismatches",
                 "Answers and entries with a purged version",
             ),
-            lost_leases: plain(r, "lost_leases", "Fills that outlived their lease"),
-            purges: plain(r, "purges", "Purges asked of this bridge"),
-            tokens_charged: plain(
+            lost_leases: add(r, "lost_leases", "Fills that outlived their lease"),
+            purges: add(r, "purges", "Purges asked of this bridge"),
+            tokens_charged: add(
                 &mut private,
                 "llm_tokens_charged",
                 "LLM tokens that backends used",
             ),
-            tokens_saved: plain(
+            tokens_saved: add(
                 &mut private,
                 "llm_tokens_saved",
                 "LLM tokens that the cache saved",
             ),
             tenants: Mutex::default(),
-            refused_batches: plain(r, "refused_batches", "Batches turned away"),
-            ledger_marks: plain(r, "ledger_marks", "Purge marks held in memory"),
-            deferred_purges: plain(r, "deferred_purges", "Large purges told to come again"),
-            redis_slow: plain(r, "redis_slow", "1 while round trips to Redis stay slow"),
-            ready: plain(
+            refused_batches: add(r, "refused_batches", "Batches turned away"),
+            ledger_marks: add(r, "ledger_marks", "Purge marks held in memory"),
+            deferred_purges: add(r, "deferred_purges", "Large purges told to come again"),
+            redis_slow: add(r, "redis_slow", "1 while round trips to Redis stay slow"),
+            ready: add(
                 r,
                 "ready",
                 "1 while Redis answers and the purge log is read",
@@ -139,17 +146,11 @@ impl Deref for Metrics {
 impl Instruments {
     /// Lets an optional part add metrics of its own.
     pub fn register<T>(&self, add: impl FnOnce(&mut Registries) -> T) -> T {
-        add(&mut self.registries())
-    }
-
-    fn registries(&self) -> MutexGuard<'_, Registries> {
-        self.registries
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        add(&mut self.registries.lock())
     }
 
     pub(crate) fn render(&self, may_name_tenants: bool) -> Result<String, std::fmt::Error> {
-        let (registries, mut text) = (self.registries(), String::new());
+        let (registries, mut text) = (self.registries.lock(), String::new());
         encode_registry(&mut text, &registries.public)?;
         if may_name_tenants {
             encode_registry(&mut text, &registries.private)?;
@@ -162,18 +163,6 @@ impl Instruments {
         self.batches.inc();
         self.operations.inc_by(asked as u64);
         self.unavailable.inc_by((asked - answered) as u64);
-    }
-
-    pub(crate) fn redis_latency(&self, latency: Duration) {
-        self.redis_latency.observe(latency.as_secs_f64());
-    }
-
-    pub(crate) fn redis_error(&self) {
-        self.redis_errors.inc();
-    }
-
-    pub(crate) fn entry(&self, size: usize) {
-        self.entry_sizes.observe(size as f64);
     }
 
     pub(crate) fn store(&self, status: StoreStatus) {
@@ -201,14 +190,6 @@ impl Instruments {
             .get_or_create_owned(&[("reason", reason)])
     }
 
-    pub(crate) fn version_mismatch(&self) {
-        self.version_mismatches.inc();
-    }
-
-    pub(crate) fn lost_lease(&self) {
-        self.lost_leases.inc();
-    }
-
     pub(crate) fn purge(&self, soft: bool, in_force: bool) {
         self.purges(soft, in_force).inc();
     }
@@ -230,7 +211,7 @@ impl Instruments {
     }
 
     pub fn tenant_label(&self, tenant: &str) -> String {
-        let mut tenants = self.tenants.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tenants = self.tenants.lock();
         if !tenants.contains(tenant) {
             if tenants.len() >= MOST_TENANTS {
                 return EVERY_TENANT.to_owned();

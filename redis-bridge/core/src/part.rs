@@ -10,15 +10,14 @@ use tokio::time::Instant;
 
 use crate::store::Unavailable;
 
+/// A command under way.
+pub type Performing<'a> = BoxFuture<'a, Result<CommandResult, Unavailable>>;
+
 /// A feature that a bridge can do without. It reaches the store, the purge log and the metrics through
 /// the bridge's [`BridgeState`](crate::BridgeState).
 pub trait OptionalPart: Send + Sync {
     /// Is offered each command that the core does not perform. `None` leaves it to another part.
-    fn perform<'a>(
-        &'a self,
-        _command: &'a Command,
-        _arrived: Instant,
-    ) -> Option<BoxFuture<'a, Result<CommandResult, Unavailable>>> {
+    fn perform<'a>(&'a self, _command: &'a Command, _arrived: Instant) -> Option<Performing<'a>> {
         None
     }
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use futures_util::FutureExt;
-use futures_util::future::{join, join_all};
+use futures_util::future::{join, join_all, join3};
 use ragweir_protocol::SECRET_VARIABLE;
 use tokio::net::TcpListener;
 
 use crate::batch::Bridge;
 use crate::health;
 use crate::http::{self, Secret};
-use crate::redis::RedisStore;
+use crate::redis::{RedisStore, watch_round_trips};
 
 const ADMIN_TOKEN_VARIABLE: &str = "RAGWEIR_ADMIN_TOKEN";
 
@@ -32,16 +32,10 @@ impl Ports {
     pub async fn bind(listen: SocketAddr, secret: &str, admin: SocketAddr) -> anyhow::Result<Self> {
         let token = std::env::var(ADMIN_TOKEN_VARIABLE).unwrap_or_default();
         let danger = "reads and writes every tenant's cache";
-        Ok(Self {
-            filters: OpenPort::bind(listen, secret, SECRET_VARIABLE, danger).await?,
-            admin: OpenPort::bind(
-                admin,
-                &token,
-                ADMIN_TOKEN_VARIABLE,
-                "can purge every tenant",
-            )
-            .await?,
-        })
+        let filters = OpenPort::bind(listen, secret, SECRET_VARIABLE, danger).await?;
+        let danger = "can purge every tenant";
+        let admin = OpenPort::bind(admin, &token, ADMIN_TOKEN_VARIABLE, danger).await?;
+        Ok(Self { filters, admin })
     }
 
     pub fn listen_address(&self) -> SocketAddr {
@@ -63,9 +57,11 @@ impl Ports {
             http::serve(admin.listener, for_admin, shutdown),
         );
         let of_parts = join_all(bridge.parts.iter().map(|part| part.background()));
+        let state = &bridge.state;
+        let round_trips = watch_round_trips(&state.store, &state.metrics);
         tokio::select! {
             _ = ports => {}
-            _ = join(health::monitor(&bridge.state), of_parts) => {}
+            _ = join3(health::follow_log(state), round_trips, of_parts) => {}
         }
     }
 }

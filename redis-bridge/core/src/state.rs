@@ -1,7 +1,10 @@
 //! What a bridge's core and its optional parts share.
 
-use ragweir_protocol::Found;
+use std::time::Duration;
+
+use bytes::Bytes;
 use ragweir_protocol::entry::Entry;
+use ragweir_protocol::{Digest, Found};
 use tokio::time::Instant;
 
 use crate::codec::EntryCodec;
@@ -34,6 +37,18 @@ impl<S: Store> BridgeState<S> {
         self.log.recent(&self.store, arrived)
     }
 
+    /// A read that may be `age` old, for work that no purge has to stop at once.
+    pub async fn read_log_within(&self, age: Duration) -> Result<CompleteRead, Unavailable> {
+        let now = Instant::now();
+        self.read_log(now.checked_sub(age).unwrap_or(now)).await
+    }
+
+    /// An entry that cannot be read is counted, and is a miss.
+    pub fn unpack(&self, key: &Digest, packed: &Bytes) -> Option<Entry> {
+        let entry = self.codec.unpack(key, packed);
+        entry.inspect_err(|why| self.metrics.unreadable(*why)).ok()
+    }
+
     /// By a soft purge too.
     pub fn is_purged(&self, key: &[u8], entry: &Entry, read: &CompleteRead) -> bool {
         self.log.judge(key, entry, read) != Validity::Valid
@@ -61,7 +76,7 @@ impl<S: Store> BridgeState<S> {
             Validity::StaleSince(since) => Some(since),
             Validity::Void => return None,
             Validity::Outdated { stale_since } => {
-                self.metrics.version_mismatch();
+                self.metrics.version_mismatches.inc();
                 Some(stale_since?)
             }
         };

@@ -7,10 +7,19 @@ use ragweir_protocol::{
     Bucket, Charge, Correction, Digest, Ending, Lease, Level, Position, Recall, TenantMark,
 };
 use tokio::sync::broadcast;
+use tokio::time::timeout;
 
 /// The store did not answer. The step may have run all the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unavailable;
+
+/// Work that takes longer than `limit` counts as [`Unavailable`].
+pub async fn within<T, E: From<Unavailable>>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    timeout(limit, work).await.map_err(|_| Unavailable)?
+}
 
 /// A key of the wrong length leaves its operation unanswered.
 pub fn digest(bytes: &[u8]) -> Result<&Digest, Unavailable> {

@@ -1,6 +1,6 @@
 //! Whether the control Redis can be trusted with money.
 
-use ragweir_bridge_core::{Database, RedisStore, Unavailable};
+use ragweir_bridge_core::{RedisStore, Unavailable};
 use serde::Serialize;
 
 /// Each is `None` if Redis does not show it.
@@ -14,8 +14,8 @@ pub struct Durability {
 
 impl Durability {
     pub async fn of(store: &RedisStore) -> Result<Self, Unavailable> {
-        let persistence = store.info(Database::Control, "persistence").await?;
-        let memory = store.info(Database::Control, "memory").await?;
+        let persistence = store.control_info("persistence").await?;
+        let memory = store.control_info("memory").await?;
         let of_memory = |name| memory.as_ref()?.get::<u64>(name);
         let policy = memory
             .as_ref()

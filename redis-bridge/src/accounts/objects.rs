@@ -95,19 +95,12 @@ impl ObjectRecords<'_> {
         now_ms: u64,
         rest: impl Fn(&mut Cmd),
     ) -> Result<Ownership, Unavailable> {
-        let ObjectBounds {
-            lifetime,
-            most_expiring,
-            most_lasting,
-        } = self.bounds;
         let verdict = self.store.run(&OBJECTS, &keys::OBJECTS, |command| {
             command.arg(action).arg(now_ms).arg(owner(Some(tenant)));
-            rest(
-                command
-                    .arg(millis(lifetime))
-                    .arg(most_expiring)
-                    .arg(most_lasting),
-            );
+            command.arg(millis(self.bounds.lifetime));
+            command.arg(self.bounds.most_expiring);
+            command.arg(self.bounds.most_lasting);
+            rest(command);
         });
         let (foreign, unknown, is_full): (Vec<u8>, Vec<u8>, bool) = verdict.await?;
         Ok(Ownership {

@@ -1,7 +1,5 @@
 //! The Lua scripts that keep the books.
 
-use std::sync::LazyLock;
-
 use ragweir_bridge_core::{Database, RedisStore, Script, Unavailable};
 use redis::{Cmd, FromRedisValue, ToRedisArgs};
 
@@ -30,9 +28,8 @@ impl RunsScripts for RedisStore {
 
 macro_rules! script {
     ($name:ident, $file:literal) => {
-        pub static $name: LazyLock<Script> = LazyLock::new(|| {
-            Script::new(concat!(include_str!("lua/common.lua"), include_str!($file)))
-        });
+        pub static $name: Script =
+            Script::new(concat!(include_str!("lua/common.lua"), include_str!($file)));
     };
 }
 

@@ -4,11 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ragweir_bridge_core::{BridgeState, RedisStore, Unavailable};
-use ragweir_protocol::{BalanceList, Command, CommandResult, SettingsCursor, SettingsNews};
+use axum::Router;
+use futures_util::future::BoxFuture;
+use ragweir_bridge_core::{BridgeState, OptionalPart, Performing, RedisStore, Unavailable, within};
+use ragweir_protocol::{
+    BalanceList, Command, CommandResult, SettingsCursor, SettingsNews, Settlement,
+};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::announced::{self, Announced};
+use super::api;
 use super::books::Books;
 use super::calendar::{Calendar, Month};
 use super::durability::Durability;
@@ -64,45 +69,23 @@ impl Bookkeeper {
     }
 
     pub(super) async fn now_ms(&self) -> Result<u64, Unavailable> {
-        let now = Instant::now();
-        Ok(self
-            .state
-            .read_log(now.checked_sub(CLOCK_AGE).unwrap_or(now))
-            .await?
-            .now_ms())
+        Ok(self.state.read_log_within(CLOCK_AGE).await?.now_ms())
     }
 
-    pub(super) async fn serve(&self, command: &Command) -> Result<CommandResult, Unavailable> {
-        Ok(match command {
-            Command::PlaceHold(hold) => {
-                let balances = self.books().place_hold(hold, self.now_ms().await?).await?;
-                CommandResult::Balances(BalanceList { balances })
-            }
-            Command::Settlement(settlement) if settlement.objects.is_empty() => {
-                self.books()
-                    .settle(settlement, self.now_ms().await?)
-                    .await?;
-                CommandResult::Done(())
-            }
-            Command::Settlement(settlement) => {
-                self.has_recorded_objects.store(true, Ordering::Relaxed);
-                let (books, objects, now_ms) = (self.books(), self.objects(), self.now_ms().await?);
-                // If either fails, both are sent again, and neither counts twice.
-                let (settled, recorded) = tokio::join!(
-                    books.settle(settlement, now_ms),
-                    objects.record(&settlement.owner, &settlement.objects, now_ms)
-                );
-                CommandResult::Ownership(settled.and(recorded)?)
-            }
-            Command::CheckObjects(check) => {
-                CommandResult::Ownership(self.objects().check(check, self.now_ms().await?).await?)
-            }
-            Command::Settings(since) => CommandResult::Settings(self.news(*since).await?),
-            Command::Announce(terms) => CommandResult::Announced(
-                announced::announce(&self.state.store, terms, self.now_ms().await?).await?,
-            ),
-            _ => CommandResult::Unsupported(()),
-        })
+    /// Books what a worker has used, and records the objects that its calls have made.
+    async fn settle(&self, settlement: &Settlement) -> Result<CommandResult, Unavailable> {
+        let (books, objects, now_ms) = (self.books(), self.objects(), self.now_ms().await?);
+        if settlement.objects.is_empty() {
+            books.settle(settlement, now_ms).await?;
+            return Ok(CommandResult::Done(()));
+        }
+        self.has_recorded_objects.store(true, Ordering::Relaxed);
+        // If either fails, both are sent again, and neither counts twice.
+        let (settled, recorded) = tokio::join!(
+            books.settle(settlement, now_ms),
+            objects.record(&settlement.owner, &settlement.objects, now_ms)
+        );
+        settled.and(recorded).map(CommandResult::Ownership)
     }
 
     /// From this bridge's copies, and so also while Redis is away.
@@ -124,7 +107,7 @@ impl Bookkeeper {
         self.settings.refresh(&self.state).await
     }
 
-    pub(super) async fn run_background(&self) {
+    async fn run_background(&self) {
         let refresh = async {
             loop {
                 _ = timeout(STEP_TIMEOUT, self.refresh_copies()).await;
@@ -171,23 +154,49 @@ impl Bookkeeper {
     }
 
     async fn trim(&self) -> Result<(), Unavailable> {
-        for month in self
-            .books()
-            .expired_months(self.oldest_month_in_use().await?)
-            .await?
-        {
+        let in_use = self.oldest_month_in_use().await?;
+        for month in self.books().expired_months(in_use).await? {
             self.forget(month).await?;
         }
         Ok(())
     }
 
     pub(super) async fn forget(&self, month: Month) -> Result<(), Unavailable> {
-        while timeout(STEP_TIMEOUT, self.books().forget_some(month))
-            .await
-            .map_err(|_| Unavailable)??
-        {
+        while within(STEP_TIMEOUT, self.books().forget_some(month)).await? {
             sleep(Duration::from_millis(10)).await;
         }
         Ok(())
+    }
+}
+
+impl OptionalPart for Bookkeeper {
+    fn perform<'a>(&'a self, command: &'a Command, _: Instant) -> Option<Performing<'a>> {
+        Some(match command {
+            Command::PlaceHold(hold) => Box::pin(async {
+                let balances = self.books().place_hold(hold, self.now_ms().await?).await?;
+                Ok(CommandResult::Balances(BalanceList { balances }))
+            }),
+            Command::Settlement(settlement) => Box::pin(self.settle(settlement)),
+            Command::CheckObjects(check) => Box::pin(async {
+                let ownership = self.objects().check(check, self.now_ms().await?).await?;
+                Ok(CommandResult::Ownership(ownership))
+            }),
+            Command::Settings(since) => {
+                Box::pin(async { self.news(*since).await.map(CommandResult::Settings) })
+            }
+            Command::Announce(terms) => Box::pin(async {
+                let is_known = announced::announce(&self.state.store, terms, self.now_ms().await?);
+                is_known.await.map(CommandResult::Announced)
+            }),
+            _ => return None,
+        })
+    }
+
+    fn routes(self: Arc<Self>) -> Router {
+        api::routes(self)
+    }
+
+    fn background(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.run_background())
     }
 }

@@ -1,12 +1,11 @@
 //! Tenants' settings: in Redis, and in this bridge's copy, from which workers are answered.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use ragweir_bridge_core::{BridgeState, RedisStore, Unavailable};
 use ragweir_protocol::{Position, SettingsChange, SettingsCursor, SettingsNews};
-use tokio::time::Instant;
 
 use super::keys;
 use super::scripts::{RunsScripts, SETTINGS};
@@ -60,38 +59,24 @@ pub async fn swap(
 ) -> Result<Swap, Unavailable> {
     let epoch = fastrand::u64(1..);
     let swap = store.run::<String>(&SETTINGS, &keys::SETTINGS, |command| {
-        _ = command
-            .arg("swap")
-            .arg(tenant)
-            .arg(earlier)
-            .arg(json)
-            .arg(epoch)
-            .arg(MOST_BYTES)
+        command.arg("swap").arg(tenant).arg(earlier).arg(json);
+        command.arg(epoch).arg(MOST_BYTES);
     });
     swap.await?.parse().map_err(|_| Unavailable)
 }
 
 impl SettingsCopy {
-    fn history(&self) -> MutexGuard<'_, Option<History>> {
-        self.history.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn is_read(&self) -> bool {
-        self.history().is_some()
+        self.history.lock().is_some()
     }
 
     /// After a restart, a failover or a restore the purge log has a new epoch, and all is read afresh.
     pub async fn refresh(&self, state: &BridgeState<RedisStore>) -> Result<(), Unavailable> {
         let _turn = self.reading.lock().await;
-        let now = Instant::now();
-        let log_epoch = state
-            .read_log(now.checked_sub(LOG_READ_AGE).unwrap_or(now))
-            .await?
-            .position
-            .epoch;
-        let known = self.history().as_ref().map(|history| history.position);
-        let (mut position, mut is_afresh, mut news) =
-            (known.unwrap_or_default(), known.is_none(), Vec::new());
+        let log_epoch = state.read_log_within(LOG_READ_AGE).await?.position.epoch;
+        let known = self.history.lock().as_ref().map(|history| history.position);
+        let (mut position, mut is_afresh) = (known.unwrap_or_default(), known.is_none());
+        let mut news = Vec::new();
         loop {
             let page = state.store.run(&SETTINGS, &keys::SETTINGS, |command| {
                 _ = command.arg("since").arg(position.sequence).arg(PAGE)
@@ -99,13 +84,9 @@ impl SettingsCopy {
             let (epoch, last, changes): (u64, u64, Vec<(String, u64, String)>) = page.await?;
             let has_gone_back = last < position.sequence && !is_afresh;
             if epoch ^ log_epoch != position.epoch || has_gone_back {
-                (position, is_afresh) = (
-                    Position {
-                        epoch: epoch ^ log_epoch,
-                        sequence: 0,
-                    },
-                    true,
-                );
+                position.epoch = epoch ^ log_epoch;
+                position.sequence = 0;
+                is_afresh = true;
                 news.clear();
                 continue;
             }
@@ -118,7 +99,7 @@ impl SettingsCopy {
                 break;
             }
         }
-        let mut history = self.history();
+        let mut history = self.history.lock();
         history.take_if(|_| is_afresh);
         let history = history.get_or_insert_default();
         history.position = position;
@@ -135,7 +116,7 @@ impl SettingsCopy {
 
     /// `None` until it has been read. In an outage it is as it last was, so a suspension holds.
     pub fn news(&self, since: SettingsCursor) -> Option<SettingsNews> {
-        let history = self.history();
+        let history = self.history.lock();
         let History {
             position, changes, ..
         } = history.as_ref()?;

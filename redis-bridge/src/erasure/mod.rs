@@ -9,11 +9,11 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::header;
+use axum::response::IntoResponse;
 use axum::routing::post;
 use futures_util::stream;
-use ragweir_bridge_core::{BridgeState, OptionalPart, RedisStore, error_response, read_body};
+use ragweir_bridge_core::{ApiError, BridgeState, OptionalPart, RedisStore, read_body};
 use ragweir_protocol::{EVERY_TENANT, is_tenant_name};
 use serde::Deserialize;
 use tokio::sync::{Mutex, Semaphore, watch};
@@ -59,22 +59,16 @@ impl OptionalPart for Erasure {
 async fn erase(
     State(erasure): State<Arc<Erasure>>,
     request: Request,
-) -> Result<Response, Response> {
-    let invalid = |why: &str| error_response(StatusCode::BAD_REQUEST, "invalid_erasure", why);
+) -> Result<impl IntoResponse, ApiError> {
+    let invalid = |why: &str| ApiError::invalid("invalid_erasure", why);
     let body = read_body(request, LARGEST_REQUEST).await?;
     let Order { tenant } =
         serde_json::from_slice(&body).map_err(|why| invalid(&format!("body: {why}")))?;
     if !(tenant == EVERY_TENANT || is_tenant_name(&tenant)) {
         return Err(invalid("tenant: must be a tenant's name, or *"));
     }
-    let place = erasure.places.clone().try_acquire_owned().map_err(|_| {
-        let refusal = error_response(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "busy",
-            "too many erasures are waiting",
-        );
-        ([(header::RETRY_AFTER, "1")], refusal).into_response()
-    })?;
+    let place = erasure.places.clone().try_acquire_owned();
+    let place = place.map_err(|_| ApiError::busy("too many erasures are waiting"))?;
     let (progress, watched) = watch::channel(Progress::default());
     // It goes on when its client hangs up.
     tokio::spawn(async move {
@@ -95,9 +89,6 @@ async fn erase(
         let line = serde_json::to_string(&*watched.borrow()).ok()? + "\n";
         Some((Ok::<_, Infallible>(line), (!is_over).then_some(watched)))
     });
-    Ok((
-        [(header::CONTENT_TYPE, "application/x-ndjson")],
-        Body::from_stream(lines),
-    )
-        .into_response())
+    let headers = [(header::CONTENT_TYPE, "application/x-ndjson")];
+    Ok((headers, Body::from_stream(lines)))
 }

@@ -1,23 +1,22 @@
 //! One walk over Redis that removes a tenant's void entries and indexed questions.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use ragweir_bridge_core::{
     BridgeState, CompleteRead, Database, Fetch, RedisStore, ScanError, Script, Store, Unavailable,
-    keys,
+    keys, within,
 };
 use ragweir_protocol::packed::HEAD_LEN;
 use ragweir_protocol::{Digest, EVERY_TENANT, LARGE_ANSWER};
 use serde::Serialize;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use crate::{sealing, similar};
 
-static REMOVE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("remove.lua")));
+static REMOVE: Script = Script::new(include_str!("remove.lua"));
 
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 /// Entries that are read together. More would stand in front of lookups for too long.
@@ -66,14 +65,14 @@ impl Sweep<'_> {
 
     async fn walk(&self) -> Result<(), ScanError> {
         let store = &self.state.store;
-        let mut entries = store.scan(Database::Cache, &keys::every_entry()).await?;
+        let mut entries = store.scan(&keys::every_entry()).await?;
         while let Some(names) = entries.next_page().await? {
             let keys = Vec::from_iter(names.iter().filter_map(|name| keys::key_of_entry(name)));
             for keys in keys.chunks(AT_ONCE) {
                 self.erase_entries(keys).await?;
             }
         }
-        let mut indexes = store.scan(Database::Cache, &keys::every_index()).await?;
+        let mut indexes = store.scan(&keys::every_index()).await?;
         while let Some(names) = indexes.next_page().await? {
             for index in names.iter().filter_map(|name| keys::index_of_records(name)) {
                 self.erase_questions(&index).await?;
@@ -115,18 +114,12 @@ impl Sweep<'_> {
         let is_unwanted = label.as_ref().is_some_and(|entry| {
             self.covers(&entry.tenant) && self.state.is_void(key, entry, &read)
         });
-        let remove = |command: &mut redis::Cmd| {
-            _ = command
-                .arg(1)
-                .arg(keys::entry(key))
-                .arg(packed.get(..HEAD_LEN))
-        };
-        let erased = is_unwanted
-            && self
-                .state
-                .store
-                .run_script(Database::Cache, &REMOVE, remove)
-                .await?;
+        let store = &self.state.store;
+        let remove = store.run_script(Database::Cache, &REMOVE, |command| {
+            command.arg(1).arg(keys::entry(key));
+            command.arg(packed.get(..HEAD_LEN));
+        });
+        let erased = is_unwanted && remove.await?;
         self.progress.send_modify(|progress| {
             progress.scanned += 1;
             progress.erased += u64::from(erased);
@@ -154,9 +147,7 @@ impl Sweep<'_> {
 /// Rests for as long as the step took, so that a sweep leaves Redis and the bridge half their time.
 async fn paced<T>(step: impl Future<Output = Result<T, Unavailable>>) -> Result<T, Unavailable> {
     let began = Instant::now();
-    let result = timeout(STEP_TIMEOUT, step)
-        .await
-        .map_err(|_| Unavailable)??;
+    let result = within(STEP_TIMEOUT, step).await?;
     sleep(began.elapsed()).await;
     Ok(result)
 }

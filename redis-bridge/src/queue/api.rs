@@ -1,14 +1,17 @@
 //! `GET /v1/queues`: how full the shared queues are, and with `?tenant=` that tenant's own too.
 
+use std::sync::Arc;
+
 use axum::Json;
+use axum::extract::State;
 use futures_util::future::try_join_all;
 use ragweir::internal::Limit;
-use ragweir_bridge_core::{Database, RedisStore, Script, Unavailable};
+use ragweir_bridge_core::{ApiError, ApiQuery, BridgeState, Database, RedisStore, Unavailable};
 use ragweir_protocol::Bucket;
 use serde::{Deserialize, Serialize};
 
 use super::script;
-use crate::accounts::Announced;
+use crate::accounts::{Announced, in_time};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,50 +37,53 @@ struct Fullness {
 }
 
 pub async fn list(
-    store: &RedisStore,
-    queue: &Script,
-    Selection { tenant }: Selection,
-) -> Result<Json<Listing>, Unavailable> {
-    let is_shown = |limit: &Limit| {
-        limit.queue.is_some() && limit.per.is_none() && (limit.all_tenants || tenant.is_some())
-    };
+    State(state): State<Arc<BridgeState<RedisStore>>>,
+    ApiQuery(Selection { tenant }): ApiQuery<Selection>,
+) -> Result<Json<Listing>, ApiError> {
+    let queues = in_time(queues(&state.store, tenant.as_deref())).await?;
+    Ok(Json(Listing { queues }))
+}
+
+async fn queues(store: &RedisStore, tenant: Option<&str>) -> Result<Vec<Fullness>, Unavailable> {
+    let mut queues = Vec::new();
     let announced = Announced::read(store).await?;
-    let limits = announced
-        .terms()
-        .unwrap_or_default()
-        .limits
-        .into_iter()
-        .filter(|limit| is_shown(limit));
-    let limits = Vec::from_iter(limits.map(|limit| {
-        (
-            limit.name.to_string(),
-            limit.all_tenants,
-            limit.standard.burst,
-        )
-    }));
-    let tenant = tenant.as_deref();
-    let look = |(limit, all_tenants, size): (String, bool, u64)| async move {
-        let slots = Bucket {
-            id: Limit::plain_id(&limit).into(),
-            all_tenants,
-            ..Bucket::default()
-        };
-        let looked = store.run_script(Database::Control, queue, |command| {
-            script::look(command, tenant.unwrap_or_default(), &slots)
-        });
-        let (in_use, waiting, of_tenant, recent_wait_ms) = looked.await?;
-        let (slots, tenant_waiting) = (all_tenants.then_some(size), tenant.and(Some(of_tenant)));
-        Ok(Fullness {
-            limit,
-            all_tenants,
-            slots,
-            in_use,
-            waiting,
-            tenant_waiting,
-            recent_wait_ms,
-        })
+    for limit in announced.terms().unwrap_or_default().limits {
+        if limit.queue.is_some() && limit.per.is_none() && (limit.all_tenants || tenant.is_some()) {
+            let shared_slots = limit.all_tenants.then_some(limit.standard.burst);
+            queues.push(fullness(
+                store,
+                limit.name.to_string(),
+                shared_slots,
+                tenant,
+            ));
+        }
+    }
+    try_join_all(queues).await
+}
+
+/// `shared_slots` is `None` for a queue that each tenant has to itself.
+async fn fullness(
+    store: &RedisStore,
+    limit: String,
+    shared_slots: Option<u64>,
+    tenant: Option<&str>,
+) -> Result<Fullness, Unavailable> {
+    let bucket = Bucket {
+        id: Limit::plain_id(&limit).into(),
+        all_tenants: shared_slots.is_some(),
+        ..Bucket::default()
     };
-    Ok(Json(Listing {
-        queues: try_join_all(limits.into_iter().map(look)).await?,
-    }))
+    let looked = store.run_script(Database::Control, &script::QUEUE, |command| {
+        script::look(command, tenant.unwrap_or_default(), &bucket)
+    });
+    let (in_use, waiting, of_tenant, recent_wait_ms) = looked.await?;
+    Ok(Fullness {
+        limit,
+        all_tenants: bucket.all_tenants,
+        slots: shared_slots,
+        in_use,
+        waiting,
+        tenant_waiting: tenant.and(Some(of_tenant)),
+        recent_wait_ms,
+    })
 }

@@ -1,9 +1,10 @@
 //! Grants on their way to workers. Any bridge may be asked for them, so each keeps all for a moment.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use ragweir_protocol::{Grant, LONGEST_HOLD};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -27,8 +28,9 @@ struct Mailbox {
 }
 
 impl Mailboxes {
-    fn swept(&self) -> MutexGuard<'_, Boxes> {
-        let mut boxes = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    /// A worker's mailbox. Now and then it first drops old grants, and the mailboxes that nobody waits at.
+    fn of(&self, worker: u64) -> MappedMutexGuard<'_, Mailbox> {
+        let mut boxes = self.0.lock();
         if boxes.swept.is_none_or(|at| at.elapsed() > KEPT_FOR) {
             boxes.swept = Some(Instant::now());
             boxes.by_worker.retain(|_, mailbox| {
@@ -36,29 +38,21 @@ impl Mailboxes {
                 !mailbox.grants.is_empty() || Arc::strong_count(&mailbox.bell) > 1
             });
         }
-        boxes
+        MutexGuard::map(boxes, |boxes| boxes.by_worker.entry(worker).or_default())
     }
 
     pub fn deliver(&self, worker: u64, grant: Grant) {
-        let mut boxes = self.swept();
-        let mailbox = boxes.by_worker.entry(worker).or_default();
+        let mut mailbox = self.of(worker);
         mailbox.grants.push((Instant::now(), grant));
         mailbox.bell.notify_one();
     }
 
     /// Waits a while for the first.
     pub async fn collect(&self, worker: u64) -> Vec<Grant> {
-        let bell = self
-            .swept()
-            .by_worker
-            .entry(worker)
-            .or_default()
-            .bell
-            .clone();
+        let bell = self.of(worker).bell.clone();
         let first = async {
             loop {
-                let grants =
-                    std::mem::take(&mut self.swept().by_worker.entry(worker).or_default().grants);
+                let grants = std::mem::take(&mut self.of(worker).grants);
                 if !grants.is_empty() {
                     return Vec::from_iter(grants.into_iter().map(|(_, grant)| grant));
                 }

@@ -1,10 +1,11 @@
 //! The arguments and results of `queue.lua`.
 
-use ragweir_bridge_core::{Unavailable, keys};
+use ragweir_bridge_core::{Script, Unavailable, keys};
 use ragweir_protocol::{Bucket, Grant, MEMBERSHIP, Place, QueueNews, QueueState, millis};
 use redis::Cmd;
 
 pub const SOURCE: &str = include_str!("queue.lua");
+pub static QUEUE: Script = Script::new(SOURCE);
 /// Carries the member and the id of each grant that another member's news has made.
 pub const GRANTS_CHANNEL: &str = "ragweir:grants";
 
@@ -63,11 +64,13 @@ pub fn tell(command: &mut Cmd, news: &QueueNews) {
         .arg(member(news.membership))
         .arg(retired.unwrap_or_default());
     command.arg(news.left.len());
-    news.left.iter().for_each(|left| place(command, left));
+    for left in &news.left {
+        place(command, left);
+    }
     command.arg(news.running.len());
-    news.running
-        .iter()
-        .for_each(|id| _ = command.arg(format!("{id:016x}")));
+    for id in &news.running {
+        command.arg(format!("{id:016x}"));
+    }
     command.arg(news.entered.len());
     for entered in &news.entered {
         place(command, entered);
@@ -78,8 +81,8 @@ pub fn tell(command: &mut Cmd, news: &QueueNews) {
 pub fn state(
     (granted, turned_away, waiting, look_again_ms): Output,
 ) -> Result<QueueState, Unavailable> {
-    let ids = |spelled: Vec<String>| {
-        spelled
+    let ids = |in_hex: Vec<String>| {
+        in_hex
             .iter()
             .map(|id| u64::from_str_radix(id, 16))
             .collect::<Result<_, _>>()

@@ -18,11 +18,10 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use futures_util::future::BoxFuture;
-use ragweir_bridge_core::{BridgeState, OptionalPart, RedisStore, Unavailable, digest};
+use ragweir_bridge_core::{BridgeState, OptionalPart, Performing, RedisStore, Unavailable, digest};
 use ragweir_protocol::{
     Command, CommandResult, Digest, LIVE_HEADER, LIVE_PATH, OpenStream, Publish, Published, Stream,
 };
-use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
@@ -50,7 +49,7 @@ pub struct Relay {
 impl Relay {
     pub fn new(state: Arc<BridgeState<RedisStore>>, secret: &str) -> Self {
         Self {
-            recordings: Recordings::new(state),
+            recordings: Recordings(state),
             tokens: Tokens::new(secret),
             broadcasts: Registry::default(),
             counts: Registry::default(),
@@ -59,35 +58,27 @@ impl Relay {
     }
 
     async fn open(&self, open: &OpenStream) -> Option<String> {
-        let held = self
-            .broadcasts
-            .all()
-            .into_iter()
-            .map(|broadcast| broadcast.bytes(&open.tenant));
-        (held.map(|(all, own)| all + own).sum::<usize>() < ROOM).then_some(())?;
+        let broadcasts = self.broadcasts.all();
+        let held = broadcasts.iter().map(|stream| stream.bytes(&open.tenant));
+        if held.map(|(all, own)| all + own).sum::<usize>() >= ROOM {
+            return None;
+        }
         let name = StreamName::new(*digest(&open.key).ok()?)?;
         self.recordings.open(&name).await?;
         Some(self.tokens.issue(&name, Role::First))
     }
 
     async fn publish(&self, publish: &Publish) -> Result<Published, Unavailable> {
-        let (name, _) = self
-            .tokens
-            .read(publish.token.as_bytes())
-            .ok_or(Unavailable)?;
+        let token = publish.token.as_bytes();
+        let (name, _) = self.tokens.read(token).ok_or(Unavailable)?;
         let here = self.broadcasts.get(&name.digest());
         // First, so that this bridge's listeners do not depend on Redis.
-        here.as_ref().inspect(|here| {
-            here.add(
-                publish.number,
-                publish.piece.clone().map(|piece| (&*publish.tenant, piece)),
-            )
-        });
-        let mut published = self
-            .recordings
-            .publish(&name, publish)
-            .await
-            .unwrap_or_default();
+        if let Some(here) = &here {
+            let piece = publish.piece.clone().map(|piece| (&*publish.tenant, piece));
+            here.add(publish.number, piece);
+        }
+        let recorded = self.recordings.publish(&name, publish).await;
+        let mut published = recorded.unwrap_or_default();
         published.is_followed |= here.is_some_and(|here| here.is_followed());
         Ok(published)
     }
@@ -116,17 +107,14 @@ impl Relay {
         relay.first_use.notify_one();
         let (broadcast, is_new) = relay.broadcasts.get_or_make(name.digest());
         if is_new {
-            tokio::spawn(relay.fetch_missed_pieces(name, Arc::downgrade(&broadcast)));
+            tokio::spawn(relay.fetch_missing_pieces(name, Arc::downgrade(&broadcast)));
         }
-        (
-            [(LIVE_HEADER, "1")],
-            Body::from_stream(broadcast.listen(role)),
-        )
-            .into_response()
+        let body = Body::from_stream(broadcast.listen(role));
+        ([(LIVE_HEADER, "1")], body).into_response()
     }
 
     /// Fetches the pieces that were not published to this bridge, for as long as anybody here listens.
-    async fn fetch_missed_pieces(self: Arc<Self>, name: StreamName, broadcast: Weak<Broadcast>) {
+    async fn fetch_missing_pieces(self: Arc<Self>, name: StreamName, broadcast: Weak<Broadcast>) {
         let (announced, _) = self.counts.get_or_make(name.digest());
         while let Some(here) = broadcast.upgrade().filter(|here| here.goes_on()) {
             let from = here.next();
@@ -150,30 +138,18 @@ impl Relay {
 
     async fn hear_announcements(&self) {
         self.first_use.notified().await;
-        let subscription = self.recordings.subscribe();
-        let mut heard = subscription.subscribe();
-        loop {
-            match heard.recv().await {
-                Ok((name, count)) => {
-                    _ = self
-                        .counts
-                        .get(&name)
-                        .map(|announced| announced.send_replace(count))
-                }
-                Err(RecvError::Lagged(_)) => {}
-                Err(RecvError::Closed) => return,
+        let pass_on = |(name, count)| {
+            if let Some(announced) = self.counts.get(&name) {
+                announced.send_replace(count);
             }
-        }
+        };
+        self.recordings.subscribe().for_each(pass_on).await;
     }
 }
 
 impl OptionalPart for Relay {
-    fn perform<'a>(
-        &'a self,
-        command: &'a Command,
-        _: Instant,
-    ) -> Option<BoxFuture<'a, Result<CommandResult, Unavailable>>> {
-        let performing: BoxFuture<'a, _> = match command {
+    fn perform<'a>(&'a self, command: &'a Command, _: Instant) -> Option<Performing<'a>> {
+        let performing: Performing<'a> = match command {
             Command::OpenStream(open) => Box::pin(async {
                 Ok(CommandResult::Stream(Stream {
                     token: self.open(open).await.unwrap_or_default(),

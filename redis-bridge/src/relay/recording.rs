@@ -20,19 +20,11 @@ const CHANNEL: &str = "ragweir:live";
 /// A stream's next piece waits meanwhile.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-pub struct Recordings {
-    state: Arc<BridgeState<RedisStore>>,
-    script: Script,
-}
+static LIVE: Script = Script::new(include_str!("live.lua"));
+
+pub struct Recordings(pub Arc<BridgeState<RedisStore>>);
 
 impl Recordings {
-    pub fn new(state: Arc<BridgeState<RedisStore>>) -> Self {
-        Self {
-            state,
-            script: Script::new(include_str!("live.lua")),
-        }
-    }
-
     /// Nothing here outlasts its call, so the keys need no migration. Another format gets other names.
     async fn run<T: FromRedisValue>(
         &self,
@@ -43,19 +35,12 @@ impl Recordings {
     ) -> Option<T> {
         let current = format!("ragweir:live:1:{{{}}}", hex::encode(key));
         let stream = id.map(|id| format!("{current}:{}", hex::encode(id)));
-        let running = self
-            .state
-            .store
-            .run_script(Database::Cache, &self.script, |command| {
-                rest(
-                    command
-                        .arg(1 + stream.iter().len())
-                        .arg(&current)
-                        .arg(&stream)
-                        .arg(action)
-                        .arg(millis(LEASE)),
-                )
-            });
+        let store = &self.0.store;
+        let running = store.run_script(Database::Cache, &LIVE, |command| {
+            command.arg(1 + stream.iter().len());
+            command.arg(&current).arg(&stream);
+            rest(command.arg(action).arg(millis(LEASE)));
+        });
         timeout(PATIENCE, running).await.ok()?.ok()
     }
 
@@ -67,54 +52,36 @@ impl Recordings {
     }
 
     pub async fn publish(&self, name: &StreamName, publish: &Publish) -> Option<Published> {
-        let pack = |place, born, answer| {
-            self.state.codec.pack(
-                &place,
-                &Entry {
-                    born,
-                    tenant: publish.tenant.clone(),
-                    answer,
-                    ..Entry::default()
-                },
-            )
+        let pack = |number, born, answer| {
+            let entry = Entry {
+                born,
+                tenant: publish.tenant.clone(),
+                answer,
+                ..Entry::default()
+            };
+            self.0.codec.pack(&place_of(name, number), &entry)
         };
-        let piece = publish.piece.as_ref().map_or(Some(Vec::new()), |piece| {
+        // The script takes no bytes for no piece, and for no head.
+        let (mut packed_piece, mut packed_head) = (Vec::new(), Vec::new());
+        if let Some(piece) = &publish.piece {
             let answer = Answer {
                 body: piece.encode_to_vec().into(),
                 ..Answer::default()
             };
-            pack(
-                place_of(name, Some(publish.number)),
-                Default::default(),
-                answer,
-            )
-        })?;
-        let head =
-            publish
-                .head
-                .clone()
-                .map_or(Some(Vec::new()), |StreamHead { born, headers }| {
-                    pack(
-                        place_of(name, None),
-                        born,
-                        Answer {
-                            headers,
-                            ..Answer::default()
-                        },
-                    )
-                })?;
+            packed_piece = pack(Some(publish.number), Default::default(), answer)?;
+        }
+        if let Some(StreamHead { born, headers }) = publish.head.clone() {
+            let answer = Answer {
+                headers,
+                ..Answer::default()
+            };
+            packed_head = pack(None, born, answer)?;
+        }
         let published = self.run("publish", &name.key, Some(&name.id), |command| {
-            command
-                .arg(publish.number)
-                .arg(&name.id)
-                .arg(&piece)
-                .arg(&head)
-                .arg(publish.is_closed);
-            command
-                .arg(LIVE_WINDOW)
-                .arg(CHANNEL)
-                .arg(&name.key)
-                .arg(&name.digest());
+            command.arg(publish.number).arg(&name.id);
+            command.arg(&packed_piece).arg(&packed_head);
+            command.arg(publish.is_closed).arg(LIVE_WINDOW);
+            command.arg(CHANNEL).arg(&name.key).arg(&name.digest());
         });
         published.await.map(|(is_kept, is_followed)| Published {
             is_kept,
@@ -131,18 +98,9 @@ impl Recordings {
             key: *key,
             id: id.try_into().ok()?,
         };
-        let Entry { born, answer, .. } = self
-            .state
-            .codec
-            .unpack(&place_of(&name, None), &head)
-            .ok()?;
-        Some((
-            name,
-            StreamHead {
-                born,
-                headers: answer.headers,
-            },
-        ))
+        let Entry { born, answer, .. } = self.unpack(&name, None, &head)?;
+        let headers = answer.headers;
+        Some((name, StreamHead { born, headers }))
     }
 
     /// Some of the pieces from `from` on, each with its tenant. `None` if Redis cannot give them.
@@ -156,23 +114,21 @@ impl Recordings {
             _ = command.arg(from).arg(is_followed)
         });
         let unpack = |(number, packed)| {
-            let entry = self
-                .state
-                .codec
-                .unpack(&place_of(name, Some(number)), &packed)
-                .ok()?;
+            let entry = self.unpack(name, Some(number), &packed)?;
             Some((entry.tenant, Piece::decode(entry.answer.body).ok()?))
         };
         (from..).zip(packed.await??).map(unpack).collect()
     }
 
+    fn unpack(&self, name: &StreamName, number: Option<u64>, packed: &Bytes) -> Option<Entry> {
+        self.0.codec.unpack(&place_of(name, number), packed).ok()
+    }
+
     pub fn subscribe(&self) -> Subscription<(Digest, u64)> {
-        self.state
-            .store
-            .subscribe(Database::Cache, CHANNEL, |message| {
-                let (&name, count) = message.split_first_chunk()?;
-                Some((name, str::from_utf8(count).ok()?.parse().ok()?))
-            })
+        self.0.store.subscribe(Database::Cache, CHANNEL, |message| {
+            let (&name, count) = message.split_first_chunk()?;
+            Some((name, str::from_utf8(count).ok()?.parse().ok()?))
+        })
     }
 }
 

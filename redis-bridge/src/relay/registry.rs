@@ -1,6 +1,7 @@
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use ragweir_protocol::Digest;
 
 /// Finds things by name for as long as somebody else holds them.
@@ -8,17 +9,13 @@ use ragweir_protocol::Digest;
 pub struct Registry<T>(Mutex<HashMap<Digest, Weak<T>>>);
 
 impl<T: Default> Registry<T> {
-    fn map(&self) -> MutexGuard<'_, HashMap<Digest, Weak<T>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn get(&self, name: &Digest) -> Option<Arc<T>> {
-        self.map().get(name)?.upgrade()
+        self.0.lock().get(name)?.upgrade()
     }
 
     /// Also says whether it is new.
     pub fn get_or_make(&self, name: Digest) -> (Arc<T>, bool) {
-        let mut map = self.map();
+        let mut map = self.0.lock();
         if let Some(known) = map.get(&name).and_then(Weak::upgrade) {
             return (known, false);
         }
@@ -31,6 +28,6 @@ impl<T: Default> Registry<T> {
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.map().values().filter_map(Weak::upgrade).collect()
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 }

@@ -1,9 +1,9 @@
 //! Shares the embedding calls among tenants. One may use them all, until another wants its share.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
@@ -35,7 +35,7 @@ impl EmbeddingCalls {
     /// When all are in use, a tenant within its share gets the next that ends, and any other none.
     pub async fn begin<'a>(&'a self, tenant: &'a str) -> Option<Call<'a>> {
         let may_wait = {
-            let mut wanted = self.wanted();
+            let mut wanted = self.wanted.lock();
             *wanted.entry(tenant.to_owned()).or_default() += 1;
             let share = (self.most / wanted.len()).max(1);
             wanted[tenant] <= share && wanted.values().sum::<usize>() <= 2 * self.most
@@ -50,15 +50,11 @@ impl EmbeddingCalls {
         }
         call.permit.is_some().then_some(call)
     }
-
-    fn wanted(&self) -> MutexGuard<'_, HashMap<String, usize>> {
-        self.wanted.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for Call<'_> {
     fn drop(&mut self) {
-        let mut wanted = self.calls.wanted();
+        let mut wanted = self.calls.wanted.lock();
         match wanted.get_mut(self.tenant) {
             Some(count) if *count > 1 => *count -= 1,
             _ => _ = wanted.remove(self.tenant),
@@ -87,6 +83,6 @@ mod tests {
         assert!(at_once("busy").is_none());
         assert!(quiet.await.is_some());
         held.clear();
-        assert!(calls.wanted().is_empty());
+        assert!(calls.wanted.lock().is_empty());
     }
 }

@@ -1,13 +1,13 @@
 //! Calls an OpenAI-compatible embeddings endpoint, a bounded number at once and never for long.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use parking_lot::Mutex;
 use ragweir_protocol::{Digest, Hasher};
 use reqwest::header::{AUTHORIZATION, HeaderName, HeaderValue};
-use reqwest::{Client, Response, StatusCode, Url, redirect};
+use reqwest::{Client, Response, Url, redirect};
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
@@ -82,11 +82,15 @@ pub struct Embedding {
 }
 
 /// Never quotes the endpoint, whose errors can repeat the question or the key.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, strum::Display)]
 enum EmbeddingFailure {
+    #[strum(to_string = "no reply within a second")]
     Timeout,
+    #[strum(to_string = "the connection failed")]
     Connection,
-    Status(StatusCode),
+    #[strum(to_string = "status {0}")]
+    Status(u16),
+    #[strum(to_string = "the reply holds no usable embedding")]
     Malformed,
 }
 
@@ -154,17 +158,13 @@ impl Embedder {
         if let Some(model) = &self.model {
             request["model"] = model.as_str().into();
         }
-        let response = self.post(&request).await;
-        let mut response = response.map_err(|_| EmbeddingFailure::Connection)?;
+        let broken = |_| EmbeddingFailure::Connection;
+        let mut response = self.post(&request).await.map_err(broken)?;
         if !response.status().is_success() {
-            return Err(EmbeddingFailure::Status(response.status()));
+            return Err(EmbeddingFailure::Status(response.status().as_u16()));
         }
         let mut body = Vec::new();
-        while let Some(chunk) = response
-            .chunk()
-            .await
-            .map_err(|_| EmbeddingFailure::Connection)?
-        {
+        while let Some(chunk) = response.chunk().await.map_err(broken)? {
             body.extend_from_slice(&chunk);
             if body.len() > LARGEST_REPLY {
                 return Err(EmbeddingFailure::Malformed);
@@ -211,7 +211,7 @@ impl Embedder {
     }
 
     fn may_call(&self, tenant: &str) -> bool {
-        let mut health = self.health.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut health = self.health.lock();
         if health.only_for.as_ref().is_some_and(|only| only != tenant) {
             return true;
         }
@@ -225,18 +225,12 @@ impl Embedder {
     }
 
     fn note(&self, tenant: &str, failure: Option<EmbeddingFailure>) {
-        let mut health = self.health.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut health = self.health.lock();
         let Some(failure) = failure else {
             if std::mem::take(&mut *health).failures >= FAILURES_IN_A_ROW {
                 tracing::info!("the embeddings endpoint answers again");
             }
             return;
-        };
-        let cause = match failure {
-            EmbeddingFailure::Timeout => "no reply within a second".to_owned(),
-            EmbeddingFailure::Connection => "the connection failed".to_owned(),
-            EmbeddingFailure::Status(status) => format!("status {}", status.as_u16()),
-            EmbeddingFailure::Malformed => "the reply holds no usable embedding".to_owned(),
         };
         if health.failures == 0 {
             health.only_for = Some(tenant.to_owned());
@@ -245,12 +239,12 @@ impl Embedder {
         health.failures = health.failures.saturating_add(1);
         if health.failures == FAILURES_IN_A_ROW {
             tracing::warn!(
-                cause,
+                cause = failure.to_string(),
                 "the embeddings endpoint fails, so questions match only exactly"
             );
         }
         // A refusal of one question, which any caller can provoke, must not shut out the others.
-        let is_refusal = matches!(failure, EmbeddingFailure::Status(status) if matches!(status.as_u16(), 400 | 413 | 422));
+        let is_refusal = matches!(failure, EmbeddingFailure::Status(400 | 413 | 422));
         let is_down = health.failures >= FAILURES_IN_A_ROW && !is_refusal;
         health.next_probe = is_down.then(|| Instant::now() + PROBE_EVERY);
     }

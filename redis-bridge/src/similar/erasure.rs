@@ -1,14 +1,12 @@
 //! Removes the vectors and records of questions whose answers are void.
 
-use std::sync::LazyLock;
-
 use bytes::Bytes;
 use ragweir_bridge_core::{BridgeState, Database, RedisStore, Script, Unavailable, keys};
 use tokio::time::Instant;
 
 use super::formats::IndexedQuestion;
 
-static ERASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/erase.lua")));
+static ERASE: Script = Script::new(include_str!("lua/erase.lua"));
 
 type Records = Vec<(Bytes, Bytes)>;
 
@@ -19,15 +17,14 @@ pub async fn erase_void_questions(
     cursor: u64,
     covers: impl Fn(&str) -> bool,
 ) -> Result<(u64, Option<u64>), Unavailable> {
+    let store = &state.store;
     let run = |unwanted: Records| {
-        state
-            .store
-            .run_script::<(u64, u64, Records)>(Database::Cache, &ERASE, move |command| {
-                command.arg(3).arg(&keys::questions(index)).arg(cursor);
-                for (key, packed) in &unwanted {
-                    command.arg(&key[..]).arg(&packed[..]);
-                }
-            })
+        store.run_script::<(u64, u64, Records)>(Database::Cache, &ERASE, move |command| {
+            command.arg(3).arg(&keys::questions(index)).arg(cursor);
+            for (key, packed) in &unwanted {
+                command.arg(&key[..]).arg(&packed[..]);
+            }
+        })
     };
     let (_, next, listed) = run(Vec::new()).await?;
     let (read, mut unwanted) = (state.read_log(Instant::now()).await?, Vec::new());

@@ -1,7 +1,6 @@
 //! The questions and the tallies, in the cache's Redis.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,17 +13,12 @@ use super::evidence::NEIGHBOURS;
 use super::formats::{Comparison, IndexedQuestion, SimilarRule};
 use super::tally::RouteTally;
 
-static INDEX: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/index.lua")));
-static TALLY: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/tally.lua")));
-static RULES: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/rules.lua")));
+static INDEX: Script = Script::new(include_str!("lua/index.lua"));
+static TALLY: Script = Script::new(include_str!("lua/tally.lua"));
+static RULES: Script = Script::new(include_str!("lua/rules.lua"));
 
 /// Since its last use.
 const TALLY_LIFETIME: Duration = Duration::from_secs(7 * 24 * 3600);
-
-pub struct QuestionIndex<'a> {
-    pub store: &'a RedisStore,
-    pub most_questions: u32,
-}
 
 pub struct Near {
     pub key: Bytes,
@@ -34,87 +28,82 @@ pub struct Near {
     pub vector: Bytes,
 }
 
-impl QuestionIndex<'_> {
-    /// Nearest first. `None` if this Redis has no vector sets.
-    pub async fn search(&self, comparison: &Comparison) -> Result<Option<Vec<Near>>, Unavailable> {
-        let found = self.store.run_script(Database::Cache, &INDEX, |command| {
-            begin(command, comparison, "search").arg(NEIGHBOURS);
-        });
-        let found: Option<Vec<(Bytes, f64, Bytes, Bytes)>> = found.await?;
-        // Redis scores opposite vectors 0 and equal ones 1.
-        let near = |(key, score, packed, vector): (_, f64, _, _)| Near {
-            key,
-            distance: (2.0 * (1.0 - score)).max(0.0),
-            packed,
-            vector,
-        };
-        Ok(found.map(|found| found.into_iter().map(near).collect()))
-    }
-
-    pub async fn add(
-        &self,
-        comparison: &Comparison,
-        key: &[u8],
-        record: &IndexedQuestion,
-    ) -> Result<(), Unavailable> {
-        let packed = record.pack(&comparison.index, key);
-        let added = self.store.run_script(Database::Cache, &INDEX, |command| {
-            begin(command, comparison, "add").arg(key).arg(&packed[..]);
-            command.arg(comparison.lifetime_ms).arg(self.most_questions);
-            for replaced in &comparison.replaces {
-                command.arg(&replaced[..]);
-            }
-        });
-        added.await
-    }
+/// Nearest first. `None` if this Redis has no vector sets.
+pub async fn search(
+    store: &RedisStore,
+    comparison: &Comparison,
+) -> Result<Option<Vec<Near>>, Unavailable> {
+    let found = store.run_script(Database::Cache, &INDEX, |command| {
+        begin(command, comparison, "search").arg(NEIGHBOURS);
+    });
+    let found: Option<Vec<(Bytes, f64, Bytes, Bytes)>> = found.await?;
+    // Redis scores opposite vectors 0 and equal ones 1.
+    let near = |(key, score, packed, vector): (_, f64, _, _)| Near {
+        key,
+        distance: (2.0 * (1.0 - score)).max(0.0),
+        packed,
+        vector,
+    };
+    Ok(found.map(|found| found.into_iter().map(near).collect()))
 }
 
-#[derive(Clone, Copy)]
-pub struct Tallies<'a>(pub &'a RedisStore);
+pub async fn add(
+    store: &RedisStore,
+    comparison: &Comparison,
+    key: &[u8],
+    record: &IndexedQuestion,
+    most_questions: u32,
+) -> Result<(), Unavailable> {
+    let packed = record.pack(&comparison.index, key);
+    let added = store.run_script(Database::Cache, &INDEX, |command| {
+        begin(command, comparison, "add").arg(key).arg(&packed[..]);
+        command.arg(comparison.lifetime_ms).arg(most_questions);
+        for replaced in &comparison.replaces {
+            command.arg(&replaced[..]);
+        }
+    });
+    added.await
+}
 
-impl Tallies<'_> {
-    /// Adds one to each field, and reads them all.
-    pub async fn add(
-        self,
-        rule: &SimilarRule,
-        fields: &[String],
-    ) -> Result<RouteTally, Unavailable> {
-        let counts = self.0.run_script(Database::Cache, &TALLY, |command| {
-            command.arg(1).arg(keys::tally(&rule.id));
+/// Adds one to each of these fields of a rule's tally, and reads them all.
+pub async fn count(
+    store: &RedisStore,
+    rule: &SimilarRule,
+    fields: &[String],
+) -> Result<RouteTally, Unavailable> {
+    let counts = store.run_script(Database::Cache, &TALLY, |command| {
+        command.arg(1).arg(keys::tally(&rule.id));
+        command.arg(millis(TALLY_LIFETIME));
+        command
+            .arg(calibration::memory(rule.max_mismatch))
+            .arg(fields);
+    });
+    Ok(read_tally(&counts.await?))
+}
+
+/// Notes the rule that a route has just used. Without one, lists each route's last, by name.
+pub async fn rules(
+    store: &RedisStore,
+    tenant: &str,
+    used: Option<&SimilarRule>,
+) -> Result<Vec<SimilarRule>, Unavailable> {
+    let key = format!("ragweir:similar:1:rules:{}", keys::owner(Some(tenant)));
+    let packed = store.run_script(Database::Cache, &RULES, |command| {
+        command.arg(1).arg(&key);
+        if let Some(rule) = used {
             command.arg(millis(TALLY_LIFETIME));
-            command
-                .arg(calibration::memory(rule.max_mismatch))
-                .arg(fields);
-        });
-        Ok(read_tally(&counts.await?))
-    }
-
-    /// Notes the rule that a route has just used. Without one, lists each route's last, by name.
-    pub async fn rules(
-        self,
-        tenant: &str,
-        used: Option<&SimilarRule>,
-    ) -> Result<Vec<SimilarRule>, Unavailable> {
-        let key = format!("ragweir:similar:1:rules:{}", keys::owner(Some(tenant)));
-        let packed = self.0.run_script(Database::Cache, &RULES, |command| {
-            command.arg(1).arg(&key);
-            if let Some(rule) = used {
-                command.arg(millis(TALLY_LIFETIME));
-                command.arg(&rule.route).arg(&rule.pack(tenant)[..]);
-            }
-        });
-        let packed: Vec<Bytes> = packed.await?;
-        let mut rules = Vec::from_iter(packed.iter().flat_map(|p| SimilarRule::unpack(tenant, p)));
-        rules.sort_by(|one, other| one.route.cmp(&other.route));
-        Ok(rules)
-    }
+            command.arg(&rule.route).arg(&rule.pack(tenant)[..]);
+        }
+    });
+    let packed: Vec<Bytes> = packed.await?;
+    let mut rules = Vec::from_iter(packed.iter().flat_map(|p| SimilarRule::unpack(tenant, p)));
+    rules.sort_by(|one, other| one.route.cmp(&other.route));
+    Ok(rules)
 }
 
-/// Empty, and so closed, if any count is damaged.
 fn read_tally(fields: &HashMap<String, String>) -> RouteTally {
     let counts = fields.iter();
     RouteTally::read(counts.map(|(field, n)| (field, n.parse().unwrap_or(f64::NAN))))
-        .unwrap_or_default()
 }
 
 fn begin<'a>(command: &'a mut Cmd, comparison: &Comparison, action: &str) -> &'a mut Cmd {

@@ -6,7 +6,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use ragweir_bridge_core::metrics::{Registries, add, plain};
+use ragweir_bridge_core::metrics::{Registries, add, add_with};
 
 use super::calibration::MismatchEstimate;
 use super::outcome::ComparisonOutcome;
@@ -31,34 +31,34 @@ impl SimilarMetrics {
         let by_tenant = registries.private.sub_registry_with_prefix("similar");
         let latency = Histogram::new(exponential_buckets(0.002, 2.0, 10));
         let instruments = Self {
-            comparisons: plain(
+            comparisons: add(
                 r,
                 "comparisons",
                 "Exact misses that sought a similar question",
             ),
-            checks: plain(r, "checks", "Would-be hits checked against the backend"),
-            embedding_latency: add(r, "embedding_seconds", "Latency of embeddings", latency),
-            mismatch: plain(
+            checks: add(r, "checks", "Would-be hits checked against the backend"),
+            embedding_latency: add_with(r, "embedding_seconds", "Latency of embeddings", latency),
+            mismatch: add(
                 by_tenant,
                 "mismatch",
                 "Estimated share of hits that mismatch",
             ),
-            mismatch_bound: plain(
+            mismatch_bound: add(
                 by_tenant,
                 "mismatch_bound",
                 "Upper confidence bound of that share",
             ),
-            open_share: plain(
+            open_share: add(
                 by_tenant,
                 "open_share",
                 "Share of candidates that the rule admits",
             ),
-            share_served: plain(
+            share_served: add(
                 by_tenant,
                 "share_served",
                 "Share of compared questions served",
             ),
-            questions_to_open: plain(
+            questions_to_open: add(
                 by_tenant,
                 "questions_to_open",
                 "Questions until the rule opens",

@@ -17,16 +17,17 @@ mod outcome;
 mod outlook;
 mod tally;
 
-use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
-use futures_util::future::{BoxFuture, join};
+use futures_util::future::join;
+use parking_lot::Mutex;
 use ragweir_bridge_core::{
-    BridgeState, CompleteRead, OptionalPart, RedisStore, Store, Unavailable, digest,
+    BridgeState, CompleteRead, OptionalPart, Performing, RedisStore, Store, Unavailable, digest,
 };
 use ragweir_protocol::entry::Entry;
 use ragweir_protocol::{
@@ -39,7 +40,7 @@ use self::embedder::Embedder;
 pub use self::erasure::erase_void_questions;
 use self::evidence::{Candidate, Neighbour};
 use self::formats::{Comparison, DocumentSet, IndexedQuestion, Prediction, SimilarRule};
-use self::index::{Near, QuestionIndex, Tallies};
+use self::index::Near;
 use self::metrics::SimilarMetrics;
 pub use self::options::SimilarOptions;
 use self::outcome::ComparisonOutcome;
@@ -90,13 +91,6 @@ impl SimilarQuestions {
         })
     }
 
-    fn index(&self) -> QuestionIndex<'_> {
-        QuestionIndex {
-            store: &self.state.store,
-            most_questions: self.most_questions,
-        }
-    }
-
     async fn compare(&self, compare: &Compare, arrived: Instant) -> Result<Compared, Unavailable> {
         let mut comparison = Comparison::default();
         let (outcome, found, key, read) = match self.find_similar(compare, &mut comparison).await {
@@ -144,7 +138,7 @@ impl SimilarQuestions {
             .ok()
             .and_then(|(candidate, ..)| tally::stored_level(candidate));
         let fields = tally::compared(level);
-        let noted = Tallies(&self.state.store).rules(&compare.tenant, Some(&rule));
+        let noted = index::rules(&self.state.store, &compare.tenant, Some(&rule));
         let (estimate, _) = join(self.count(&compare.tenant, &rule, &fields), noted).await;
         let (candidate, found, source) = offer?;
 
@@ -204,11 +198,7 @@ impl SimilarQuestions {
         comparison: &mut Comparison,
     ) -> Result<(SimilarRule, Vec<Near>), NoHit> {
         let embedder = self.embedder.as_ref().ok_or_else(not_configured)?;
-        let unsupported = || {
-            self.unsupported
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
+        let unsupported = || self.unsupported.lock();
         if unsupported().is_some_and(|since| since.elapsed() < RETRY_VECTOR_SETS) {
             return Err(ComparisonOutcome::NoVectorSets.into());
         }
@@ -236,7 +226,7 @@ impl SimilarQuestions {
             lifetime_ms: compare.ttl_ms.max(1),
             ..Comparison::default()
         };
-        let near = self.index().search(&searching).await?;
+        let near = index::search(&self.state.store, &searching).await?;
         let earlier = std::mem::replace(&mut *unsupported(), near.is_none().then(Instant::now));
         if near.is_none() && earlier.is_none() {
             tracing::warn!(
@@ -260,7 +250,7 @@ impl SimilarQuestions {
         rule: &SimilarRule,
         fields: &[String],
     ) -> Result<MismatchEstimate, Unavailable> {
-        let tally = Tallies(&self.state.store).add(rule, fields).await?;
+        let tally = index::count(&self.state.store, rule, fields).await?;
         let estimate = tally.estimate(rule.max_mismatch);
         let label = self.state.metrics.tenant_label(tenant);
         if label != EVERY_TENANT {
@@ -271,11 +261,7 @@ impl SimilarQuestions {
 }
 
 impl OptionalPart for SimilarQuestions {
-    fn perform<'a>(
-        &'a self,
-        command: &'a Command,
-        arrived: Instant,
-    ) -> Option<BoxFuture<'a, Result<CommandResult, Unavailable>>> {
+    fn perform<'a>(&'a self, command: &'a Command, arrived: Instant) -> Option<Performing<'a>> {
         let Command::Compare(compare) = command else {
             return None;
         };
@@ -316,7 +302,12 @@ impl OptionalPart for SimilarQuestions {
                 self.metrics.check(prediction.audit, matched);
                 Some(())
             };
-            let index = async { self.index().add(&comparison, &key, &record?).await.ok() };
+            let (store, most) = (&self.state.store, self.most_questions);
+            let index = async {
+                index::add(store, &comparison, &key, &record?, most)
+                    .await
+                    .ok()
+            };
             join(check, index).await;
         }));
     }

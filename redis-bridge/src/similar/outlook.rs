@@ -4,17 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
-use axum::http::StatusCode;
-use axum::response::Response;
-use ragweir_bridge_core::{BridgeState, RedisStore, Unavailable, error_response};
+use axum::extract::State;
+use ragweir_bridge_core::{ApiError, ApiQuery, BridgeState, RedisStore, Unavailable, within};
 use ragweir_protocol::is_tenant_name;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
-use super::index::Tallies;
+use super::index;
 
 const ALTERNATIVES: [f64; 4] = [0.01, 0.02, 0.05, 0.1];
 const REDIS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,25 +23,21 @@ pub struct Selection {
 
 pub async fn report(
     State(state): State<Arc<BridgeState<RedisStore>>>,
-    selection: Result<Query<Selection>, QueryRejection>,
-) -> Result<Json<Value>, Response> {
-    let invalid = |why: &str| error_response(StatusCode::BAD_REQUEST, "invalid_query", why);
-    let Query(Selection { tenant }) = selection.map_err(|why| invalid(&why.body_text()))?;
+    ApiQuery(Selection { tenant }): ApiQuery<Selection>,
+) -> Result<Json<Value>, ApiError> {
     if !is_tenant_name(&tenant) {
-        return Err(invalid("tenant: must be a tenant's name"));
+        return Err(ApiError::invalid_query("tenant: must be a tenant's name"));
     }
-    let Ok(Ok(routes)) = timeout(REDIS_TIMEOUT, routes(Tallies(&state.store), &tenant)).await
-    else {
-        let (status, why) = (StatusCode::SERVICE_UNAVAILABLE, "Redis did not answer");
-        return Err(error_response(status, "unavailable", why));
-    };
+    let routes = within(REDIS_TIMEOUT, routes(&state.store, &tenant)).await;
+    let routes =
+        routes.map_err(|_| ApiError::unavailable("unavailable", "Redis did not answer"))?;
     Ok(Json(json!({ "routes": routes })))
 }
 
-async fn routes(tallies: Tallies<'_>, tenant: &str) -> Result<Vec<Value>, Unavailable> {
+async fn routes(store: &RedisStore, tenant: &str) -> Result<Vec<Value>, Unavailable> {
     let mut routes = Vec::new();
-    for rule in tallies.rules(tenant, None).await? {
-        let tally = tallies.add(&rule, &[]).await?;
+    for rule in index::rules(store, tenant, None).await? {
+        let tally = index::count(store, &rule, &[]).await?;
         let at = |limit| tally.outlook(&tally.estimate(limit));
         let others = (ALTERNATIVES.into_iter()).filter(|&limit| limit != rule.max_mismatch);
         let mut route = json!(at(rule.max_mismatch));

@@ -51,11 +51,13 @@ pub struct Outlook {
 }
 
 impl RouteTally {
-    /// `None` if any count is damaged.
-    pub fn read<'a>(fields: impl Iterator<Item = (&'a String, f64)>) -> Option<Self> {
+    /// Empty, and so closed, if any count is damaged.
+    pub fn read<'a>(fields: impl Iterator<Item = (&'a String, f64)>) -> Self {
         let mut tally = Self::default();
         for (field, count) in fields {
-            (count.is_finite() && count >= 0.0).then_some(())?;
+            if !(count.is_finite() && count >= 0.0) {
+                return Self::default();
+            }
             let level = field.split_once(':');
             match level.and_then(|(level, name)| Some((level.parse::<u32>().ok()?, name))) {
                 Some((level @ LEVEL_OFFSET.., name)) => {
@@ -65,7 +67,7 @@ impl RouteTally {
                 _ => {}
             }
         }
-        Some(tally)
+        tally
     }
 
     pub fn estimate(&self, max_mismatch: f64) -> MismatchEstimate {

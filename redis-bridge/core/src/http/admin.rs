@@ -3,21 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, Request, State};
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::map_request_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::body::{error, read_body};
-use super::secret::{Secret, require_secret};
+use super::error::ApiError;
+use super::request::{ApiQuery, read_body};
+use super::secret::Secret;
 use crate::batch::Bridge;
 use crate::purge::{BulkPurges, Busy, LARGEST_REQUEST};
 use crate::redis::RedisStore;
+use crate::store::within;
 use crate::{health, hot};
 
 const REDIS_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,22 +28,18 @@ type SharedBridge = State<Arc<Bridge<RedisStore>>>;
 pub fn router(bridge: Arc<Bridge<RedisStore>>, token: Secret) -> Router {
     let bulk = Arc::new(BulkPurges::default());
     let purge = move |bridge, request| purge(bridge, bulk.clone(), request);
-    let metrics = {
-        let token = token.clone();
-        move |bridge, request: Request| {
-            metrics(
-                bridge,
-                token.sign_of_page(&request).is_none() && token.admits(&request),
-            )
-        }
+    let require_token = async |State(token): State<Secret>, request: Request| {
+        token.check(&request).map(|()| request)
     };
+    let require_token = map_request_with_state(token.clone(), require_token);
+    let metrics = move |bridge, request: Request| metrics(bridge, token.check(&request).is_ok());
     let public = (bridge.parts.iter()).map(|part| part.clone().public_routes().with_state(()));
     let of_parts = (bridge.parts.iter()).map(|part| part.clone().routes().with_state(()));
     of_parts
         .fold(Router::new(), Router::merge)
         .route("/v1/purge", post(purge))
         .route("/v1/hot", get(hottest))
-        .route_layer(from_fn_with_state(token, require_secret))
+        .route_layer(require_token)
         .merge(public.fold(Router::new(), Router::merge))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
@@ -54,20 +51,17 @@ async fn purge(
     State(bridge): SharedBridge,
     bulk: Arc<BulkPurges>,
     request: Request,
-) -> Result<Response, Response> {
+) -> Result<Json<Value>, ApiError> {
     let body = read_body(request, LARGEST_REQUEST).await?;
     let prepared = bulk.prepare(body).await.map_err(|Busy| {
         bridge.state.metrics.deferred_purges.inc();
-        let message = "too many large purges are waiting, so nothing was purged; send it again";
-        let refusal = error(StatusCode::SERVICE_UNAVAILABLE, "busy", message);
-        ([(header::RETRY_AFTER, "1")], refusal).into_response()
+        ApiError::busy("too many large purges are waiting, so nothing was purged; send it again")
     })?;
-    let purge = prepared
-        .map_err(|why| error(StatusCode::BAD_REQUEST, "invalid_purge", &why.to_string()))?;
+    let purge = prepared.map_err(|why| ApiError::invalid("invalid_purge", why.to_string()))?;
     match timeout(REDIS_TIMEOUT, bridge.purge(&purge)).await {
         Ok(Ok(position)) => {
             let position = format!("{:016x}-{}", position.epoch, position.sequence);
-            Ok(Json(json!({"in_force": true, "position": position})).into_response())
+            Ok(Json(json!({"in_force": true, "position": position})))
         }
         outcome => {
             if outcome.is_err() {
@@ -80,22 +74,17 @@ async fn purge(
 
 async fn hottest(
     State(bridge): SharedBridge,
-    selection: Result<Query<hot::Selection>, QueryRejection>,
-) -> Result<Response, Response> {
-    let Query(selection) = selection
-        .map_err(|why| error(StatusCode::BAD_REQUEST, "invalid_query", &why.body_text()))?;
-    let rows = hot::hottest(&bridge.state.store, &selection);
-    match timeout(REDIS_TIMEOUT, rows).await {
-        Ok(Ok(keys)) => Ok(Json(json!({ "keys": keys })).into_response()),
-        _ => Err(unavailable("try again")),
-    }
+    ApiQuery(selection): ApiQuery<hot::Selection>,
+) -> Result<Json<Value>, ApiError> {
+    let keys = within(REDIS_TIMEOUT, hot::hottest(&bridge.state.store, &selection)).await?;
+    Ok(Json(json!({ "keys": keys })))
 }
 
-pub(super) async fn readiness(State(bridge): SharedBridge) -> Response {
+pub(super) async fn readiness(State(bridge): SharedBridge) -> Result<&'static str, ApiError> {
     if health::check_readiness(&bridge.state).await {
-        "ready\n".into_response()
+        Ok("ready\n")
     } else {
-        unavailable("the bridge is not ready")
+        Err(unavailable("the bridge is not ready"))
     }
 }
 
@@ -110,7 +99,7 @@ async fn metrics(State(bridge): SharedBridge, may_name_tenants: bool) -> Respons
     }
 }
 
-fn unavailable(consequence: &str) -> Response {
+fn unavailable(consequence: &str) -> ApiError {
     let message = format!("Redis did not answer: {consequence}");
-    error(StatusCode::SERVICE_UNAVAILABLE, "unavailable", &message)
+    ApiError::unavailable("unavailable", &message)
 }

@@ -7,6 +7,8 @@ use axum::extract::Request;
 use axum::http::uri::Authority;
 use axum::http::{StatusCode, header};
 
+use super::error::ApiError;
+
 /// Nobody can register a name under these, and so no page can come from one and then rebind it.
 const PRIVATE_DOMAINS: [&str; 4] = ["localhost", "local", "internal", "test"];
 
@@ -14,54 +16,37 @@ const PRIVATE_DOMAINS: [&str; 4] = ["localhost", "local", "internal", "test"];
 /// `curl -d` sends. A form escapes every brace and quote in it, and a script adds `Origin`.
 const TYPES_OF_PAGES: [&str; 2] = ["text/plain", "multipart/form-data"];
 
-#[derive(Clone, Copy)]
-pub enum SignOfPage {
-    Origin,
-    Host,
-    ContentType,
-}
-
-impl SignOfPage {
-    /// What shows that a web page may have sent the request, if anything.
-    pub fn in_request(request: &Request) -> Option<Self> {
-        let headers = request.headers();
-        let all = |name| headers.get_all(name).iter().map(|value| value.as_bytes());
-        // HTTP/2 has the host in its target.
-        let target = request.uri().authority().map(|a| a.as_str().as_bytes());
-        // The status page comes from this very port.
-        let is_own = |origin: &[u8]| {
-            all(header::HOST).any(|host| origin.strip_prefix(b"http://") == Some(host))
-        };
-        if !all(header::ORIGIN).all(is_own) {
-            Some(Self::Origin)
-        } else if !all(header::HOST).chain(target).all(is_private) {
-            Some(Self::Host)
-        } else {
-            let is_typed = all(header::CONTENT_TYPE).any(is_type_of_pages);
-            is_typed.then_some(Self::ContentType)
-        }
+/// Refuses a request that a web page may have sent.
+pub fn refuse_pages(request: &Request) -> Result<(), ApiError> {
+    let headers = request.headers();
+    let all = |name| headers.get_all(name).iter().map(|value| value.as_bytes());
+    // HTTP/2 has the host in its target.
+    let target = request.uri().authority().map(|a| a.as_str().as_bytes());
+    // The status page comes from this very port.
+    let is_own =
+        |origin: &[u8]| all(header::HOST).any(|host| origin.strip_prefix(b"http://") == Some(host));
+    let forbidden = |code, message| Err(ApiError::new(StatusCode::FORBIDDEN, code, message));
+    if !all(header::ORIGIN).all(is_own) {
+        let message = "Origin: a web page may call this port only with RAGWEIR_ADMIN_TOKEN";
+        return forbidden("forbidden_origin", message);
     }
-
-    /// A status, a code and a message.
-    pub fn refusal(self) -> (StatusCode, &'static str, &'static str) {
-        match self {
-            Self::Origin => (
-                StatusCode::FORBIDDEN,
-                "forbidden_origin",
-                "Origin: a web page may call this port only with RAGWEIR_ADMIN_TOKEN",
-            ),
-            Self::Host => (
-                StatusCode::FORBIDDEN,
-                "forbidden_host",
-                "Host: call the bridge by its IP address or as localhost, or set RAGWEIR_ADMIN_TOKEN",
-            ),
-            Self::ContentType => (
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "unsupported_content_type",
-                "Content-Type: send application/json",
-            ),
-        }
+    if !all(header::HOST).chain(target).all(is_private) {
+        let message =
+            "Host: call the bridge by its IP address or as localhost, or set RAGWEIR_ADMIN_TOKEN";
+        return forbidden("forbidden_host", message);
     }
+    if all(header::CONTENT_TYPE).any(is_type_of_pages) {
+        let (status, code) = (
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "unsupported_content_type",
+        );
+        return Err(ApiError::new(
+            status,
+            code,
+            "Content-Type: send application/json",
+        ));
+    }
+    Ok(())
 }
 
 fn is_private(host: &[u8]) -> bool {

@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use super::body::READ_TIMEOUT;
+use super::request::READ_TIMEOUT;
 
 const MOST_CONNECTIONS: usize = 4096;
 const STREAMS_PER_CONNECTION: u32 = 4096;

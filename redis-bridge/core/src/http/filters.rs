@@ -5,27 +5,24 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use prost::Message;
 use ragweir_protocol::{BATCH_PATH, Batch, LARGEST_BATCH, MOST_OPERATIONS, Outline, VERSION};
 
-use super::body::{error, read_body};
+use super::error::ApiError;
+use super::request::read_body;
 use super::secret::Secret;
 use crate::batch::Bridge;
 use crate::redis::RedisStore;
 
 pub fn router(bridge: Arc<Bridge<RedisStore>>, secret: Secret) -> Router {
-    let serve = move |State(bridge): State<Arc<Bridge<RedisStore>>>, request: Request| {
-        let admitted = secret.admits(&request) && secret.sign_of_page(&request).is_none();
-        async move {
-            match read_batch(request, admitted).await {
-                Ok(batch) => bridge.serve(batch).await.encode_to_vec().into_response(),
-                Err((reason, refusal)) => {
-                    let refused = &bridge.state.metrics.refused_batches;
-                    refused.get_or_create(&[("reason", reason)]).inc();
-                    refusal
-                }
+    let serve = move |State(bridge): State<Arc<Bridge<RedisStore>>>, request| async move {
+        match read_batch(request, &secret).await {
+            Ok(batch) => Ok(bridge.serve(batch).await.encode_to_vec()),
+            Err((reason, refusal)) => {
+                let refused = &bridge.state.metrics.refused_batches;
+                refused.get_or_create(&[("reason", reason)]).inc();
+                Err(refusal)
             }
         }
     };
@@ -41,9 +38,10 @@ pub fn router(bridge: Arc<Bridge<RedisStore>>, secret: Secret) -> Router {
         .with_state(bridge)
 }
 
-async fn read_batch(request: Request, admitted: bool) -> Result<Batch, (&'static str, Response)> {
-    let refuse = |status, reason, message| (reason, error(status, reason, message));
-    if !admitted {
+/// A refusal comes with its reason in the metrics.
+async fn read_batch(request: Request, secret: &Secret) -> Result<Batch, (&'static str, ApiError)> {
+    let refuse = |status, reason, message| (reason, ApiError::new(status, reason, message));
+    if secret.check(&request).is_err() {
         let message = "only a filter with the bridge's secret may call this port";
         return Err(refuse(StatusCode::UNAUTHORIZED, "secret", message));
     }

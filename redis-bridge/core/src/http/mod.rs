@@ -1,12 +1,14 @@
 //! HTTP on the bridge's two ports.
 
 pub mod admin;
-mod body;
 mod browsers;
 mod connections;
+mod error;
 pub mod filters;
+mod request;
 mod secret;
 
-pub use body::{error as error_response, read_body};
 pub use connections::serve;
+pub use error::ApiError;
+pub use request::{ApiQuery, read_body};
 pub use secret::Secret;

@@ -1,14 +1,12 @@
 //! Who may call a port.
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{StatusCode, header};
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
 use ragweir_protocol::Hasher;
 use subtle::ConstantTimeEq;
 
-use super::body::error;
-use super::browsers::SignOfPage;
+use super::browsers::refuse_pages;
+use super::error::ApiError;
 
 /// A secret that requests must present as a bearer token, if one is set.
 #[derive(Clone)]
@@ -29,40 +27,22 @@ impl Secret {
         Hasher::new("secret").field(value).finish()
     }
 
-    /// A page cannot know a secret, so only a port without one looks for signs of a page.
-    pub(super) fn sign_of_page(&self, request: &Request) -> Option<SignOfPage> {
-        if self.is_set() {
-            return None;
-        }
-        SignOfPage::in_request(request)
-    }
-
-    pub(super) fn admits(&self, request: &Request) -> bool {
+    /// Lets a request in, or says why not.
+    pub(super) fn check(&self, request: &Request) -> Result<(), ApiError> {
+        // A page cannot know a secret, so only a port without one looks for signs of a page.
         let Some(expected) = &self.0 else {
-            return true;
+            return refuse_pages(request);
         };
         let header = request.headers().get(header::AUTHORIZATION);
         let parts = header.and_then(|value| value.as_bytes().split_at_checked(7));
-        parts.is_some_and(|(scheme, token)| {
-            scheme.eq_ignore_ascii_case(b"bearer ")
-                && Self::digest(token.trim_ascii()).ct_eq(expected).into()
-        })
+        if let Some((scheme, token)) = parts
+            && scheme.eq_ignore_ascii_case(b"bearer ")
+            && Self::digest(token.trim_ascii()).ct_eq(expected).into()
+        {
+            return Ok(());
+        }
+        let message = "send the right token as Authorization: Bearer TOKEN";
+        let refusal = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
+        Err(refusal.with_header(header::WWW_AUTHENTICATE, "Bearer"))
     }
-}
-
-pub async fn require_secret(
-    State(secret): State<Secret>,
-    request: Request,
-    next: Next,
-) -> Response {
-    if let Some(sign) = secret.sign_of_page(&request) {
-        let (status, code, message) = sign.refusal();
-        return error(status, code, message);
-    }
-    if secret.admits(&request) {
-        return next.run(request).await;
-    }
-    let message = "send the right token as Authorization: Bearer TOKEN";
-    let refusal = error(StatusCode::UNAUTHORIZED, "unauthorized", message);
-    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
 }

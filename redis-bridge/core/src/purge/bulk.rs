@@ -1,10 +1,11 @@
 //! Prepares large purges one at a time, off the threads that serve batches. Tenants take turns.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::{Mutex as Queue, OwnedMutexGuard, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -51,11 +52,11 @@ impl BulkPurges {
         let deadline = Instant::now() + LONGEST_WAIT;
         let _place = self.room.try_acquire().map_err(|_| Busy)?;
         let (turn, json) = (wait(self.sorting.clone(), deadline).await?, body.clone());
-        let (tenant, _) = aside(turn, move || tenant_of(&json)).await?;
+        let (tenant, _) = on_other_thread(turn, move || tenant_of(&json)).await?;
 
         let _first = wait(self.queue_of(tenant)?, deadline).await?;
         let turn = wait(self.preparing.clone(), deadline).await?;
-        let (purge, turn) = aside(turn, move || Purge::parse(&body)).await?;
+        let (purge, turn) = on_other_thread(turn, move || Purge::parse(&body)).await?;
         let bytes = purge.as_ref().map_or(0, |purge| purge.record.len());
         tokio::spawn(async move {
             sleep(Duration::from_secs_f64(bytes as f64 / LOG_BYTES_PER_SECOND)).await;
@@ -65,7 +66,7 @@ impl BulkPurges {
     }
 
     fn queue_of(&self, tenant: String) -> Result<Arc<Queue<()>>, Busy> {
-        let mut tenants = self.tenants.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tenants = self.tenants.lock();
         tenants.retain(|_, queue| queue.strong_count() > 0);
         let known = tenants.entry(tenant).or_default();
         if known.strong_count() >= MOST_WAITING_PER_TENANT {
@@ -85,7 +86,7 @@ async fn wait(queue: Arc<Queue<()>>, deadline: Instant) -> Result<Turn, Busy> {
 }
 
 /// The work keeps the turn, since it goes on when its client hangs up.
-async fn aside<T: Send + 'static>(
+async fn on_other_thread<T: Send + 'static>(
     turn: Turn,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<(T, Turn), Busy> {

@@ -1,9 +1,9 @@
 //! Keeps the ledger up with the log, and knows how old its last complete read is.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use ragweir_protocol::entry::Entry;
 use ragweir_protocol::{LogRead, Marks, Position, WINDOW, millis};
 use tokio::task::yield_now;
@@ -94,7 +94,7 @@ impl Follower {
         store: &impl Store,
         will_do: impl Fn(&CompleteRead) -> bool,
     ) -> Result<CompleteRead, Unavailable> {
-        let last_read = || self.state().read.filter(&will_do);
+        let last_read = || self.state.lock().read.filter(&will_do);
         if let Some(read) = last_read() {
             return Ok(read);
         }
@@ -103,11 +103,11 @@ impl Follower {
             if let Some(read) = last_read() {
                 return Ok(read);
             }
-            let after = self.state().ledger.position();
+            let after = self.state.lock().ledger.position();
             let sent = Instant::now();
             let page = store.read_log(after, self.longest_lifetime()).await?;
             self.apply(&page).await;
-            let mut state = self.state();
+            let mut state = self.state.lock();
             state.read = (state.ledger.position() == page.head).then_some(CompleteRead {
                 position: page.head,
                 sent,
@@ -120,7 +120,7 @@ impl Follower {
     /// It may be dropped half way. The next read then goes on from the last record that was added.
     async fn apply(&self, page: &LogPage) {
         {
-            let mut state = self.state();
+            let mut state = self.state.lock();
             state
                 .read
                 .take_if(|read| read.position.epoch != page.head.epoch);
@@ -132,7 +132,7 @@ impl Follower {
                 bytes = 0;
                 yield_now().await;
             }
-            self.state().ledger.add(record, page);
+            self.state.lock().ledger.add(record, page);
             bytes += record.purge.len();
         }
     }
@@ -170,23 +170,27 @@ impl Follower {
 
     /// Changes whenever the ledger hears of a refetch.
     pub fn last_refetch(&self) -> u64 {
-        self.state().ledger.last_refetch()
+        self.state.lock().ledger.last_refetch()
     }
 
     /// Takes `read` as proof that the ledger is at least that recent.
     pub fn judge(&self, key: &[u8], entry: &Entry, read: &CompleteRead) -> Validity {
-        self.state().ledger.judge(key, entry, read.now_ms())
+        self.state.lock().ledger.judge(key, entry, read.now_ms())
     }
 
     pub fn marks(&self, since: Position, read: &CompleteRead, arrived: Instant) -> Option<Marks> {
         Some(Marks {
             clock_ms: read.store_ms + millis(read.answered.elapsed()),
-            ..self.state().ledger.marks(since, read.reported(arrived))?
+            ..self
+                .state
+                .lock()
+                .ledger
+                .marks(since, read.reported(arrived))?
         })
     }
 
     pub fn ledger_size(&self) -> usize {
-        self.state().ledger.size()
+        self.state.lock().ledger.size()
     }
 
     /// Has the log keep purges for as long as such an entry can live.
@@ -197,9 +201,5 @@ impl Follower {
 
     fn longest_lifetime(&self) -> Duration {
         Duration::from_millis(self.longest_lifetime_ms.load(Ordering::Relaxed))
-    }
-
-    fn state(&self) -> MutexGuard<'_, Followed> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

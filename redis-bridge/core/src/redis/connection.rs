@@ -42,13 +42,13 @@ pub async fn dial(
         .await
 }
 
-pub fn is(error: &RedisError, kind: ServerErrorKind) -> bool {
+pub fn has_kind(error: &RedisError, kind: ServerErrorKind) -> bool {
     error.kind() == ErrorKind::Server(kind)
 }
 
 /// By an ACL, or because the server or its proxy has no such command.
 pub fn is_forbidden(error: &RedisError) -> bool {
-    is(error, ServerErrorKind::NoPerm) || is(error, ServerErrorKind::ResponseError)
+    has_kind(error, ServerErrorKind::NoPerm) || has_kind(error, ServerErrorKind::ResponseError)
 }
 
 impl Connection {

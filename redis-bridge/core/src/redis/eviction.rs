@@ -44,8 +44,8 @@ impl Eviction {
         u64::from(by_ttl) * self.longest_entry_ms.load(Ordering::Relaxed)
     }
 
-    /// Returns advice for the operator. `control` is given if it is another Redis.
-    pub fn heed(&self, cache: &MemorySettings, control: Option<&MemorySettings>) -> Vec<String> {
+    /// Notes how Redis evicts, and returns advice for the operator. `control` is given if it is another Redis.
+    pub fn advise(&self, cache: &MemorySettings, control: Option<&MemorySettings>) -> Vec<String> {
         let (entries, limits) = (cache.when_full(), control.unwrap_or(cache).when_full());
         let lingering = control.is_none() && limits == "volatile-ttl";
         self.shortest_lived_first
@@ -118,7 +118,8 @@ mod tests {
             ("allkeys-random", Some("noeviction"), &[leases]),
             ("volatile-lru", Some("volatile-ttl"), &[limits]),
         ] {
-            let advice = Eviction::default().heed(&settings(cache), control.map(settings).as_ref());
+            let advice =
+                Eviction::default().advise(&settings(cache), control.map(settings).as_ref());
             let is_given = advice
                 .iter()
                 .zip(expected)

@@ -1,10 +1,10 @@
 //! Finds a node to talk to, whatever the topology.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{bail, ensure};
 use futures_util::future::select_ok;
+use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, ConnectionAddr, ConnectionInfo, InfoDict, RedisResult, Value};
 use tokio::time::timeout;
@@ -43,7 +43,7 @@ impl Finder {
             Ok(node) => return Ok(node),
             Err(failure) => failure,
         };
-        let remembered = self.remembered().clone();
+        let remembered = self.remembered.lock().clone();
         let found = first_to_answer(&remembered, settings).await;
         found.ok().filter(|node| node.in_cluster).ok_or(failure)
     }
@@ -61,13 +61,8 @@ impl Finder {
             Some(like.clone().set_addr(addr))
         };
         if !primaries.is_empty() {
-            *self.remembered() = primaries.iter().filter_map(sibling).collect();
+            *self.remembered.lock() = primaries.iter().filter_map(sibling).collect();
         }
-    }
-
-    fn remembered(&self) -> MutexGuard<'_, Vec<ConnectionInfo>> {
-        let remembered = self.remembered.lock();
-        remembered.unwrap_or_else(PoisonError::into_inner)
     }
 }
 

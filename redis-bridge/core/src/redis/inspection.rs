@@ -2,7 +2,7 @@
 
 use redis::ServerErrorKind;
 
-use super::connection::{is, is_forbidden};
+use super::connection::{has_kind, is_forbidden};
 use super::eviction::MemorySettings;
 use super::managed::ManagedConnection;
 use super::{RedisStore, keys};
@@ -25,12 +25,12 @@ impl Inspection {
         };
         let settings =
             async |redis: &ManagedConnection| redis.info("memory").await.map(MemorySettings::of);
-        let control = match store.separate_control() {
+        let control = match &store.control {
             Some(control) => Some(settings(control).await?),
             None => None,
         };
         let cache = settings(&store.cache).await?;
-        let advice = store.eviction.heed(&cache, control.as_ref());
+        let advice = store.eviction.advise(&cache, control.as_ref());
 
         let known = self.faults.take().unwrap_or_default();
         for fault in faults.iter().filter(|fault| !known.contains(fault)) {
@@ -46,7 +46,7 @@ impl Inspection {
 
 async fn faults(store: &RedisStore) -> Result<Vec<String>, Unavailable> {
     let mut faults = forbidden(&store.cache).await?;
-    if let Some(control) = store.separate_control() {
+    if let Some(control) = &store.control {
         let in_control = forbidden(control).await?.into_iter();
         faults.extend(in_control.map(|fault| format!("--control-redis: {fault}")));
     }
@@ -79,7 +79,7 @@ async fn forbidden(redis: &ManagedConnection) -> Result<Vec<String>, Unavailable
         Err(error) if is_forbidden(&error) => {
             faults.push("Redis must allow EVALSHA, and does not".to_owned());
         }
-        Err(error) if !is(&error, ServerErrorKind::NoScript) => return Err(Unavailable),
+        Err(error) if !has_kind(&error, ServerErrorKind::NoScript) => return Err(Unavailable),
         _ => {}
     }
     Ok(faults)

@@ -27,12 +27,17 @@ pub struct Keeper {
     pub finder: Arc<Finder>,
     pub current: watch::Sender<Option<Connection>>,
     /// Asks for a health check now.
-    pub suspect: Arc<Notify>,
+    pub suspect: Notify,
     pub pulse: Pulse,
 }
 
 impl Keeper {
-    pub async fn run(self) {
+    pub fn connected(&self) -> impl Future<Output = ()> + use<> {
+        let mut current = self.current.subscribe();
+        async move { _ = current.wait_for(Option::is_some).await }
+    }
+
+    pub async fn run(self: Arc<Self>) {
         let redis = self.finder.address.to_string();
         let mut reported: Option<(String, Instant)> = None;
         let mut backoff = Backoff::new();
@@ -69,7 +74,7 @@ impl Keeper {
 
     /// Keeps a second connection for as long as the `first` lasts. That one's keeper watches the
     /// server and tells the log, since a check here may wait long behind a large entry.
-    pub async fn follow(self, mut first: watch::Receiver<Option<Connection>>) {
+    pub async fn follow(self: Arc<Self>, mut first: watch::Receiver<Option<Connection>>) {
         let mut backoff = Backoff::new();
         while first.wait_for(Option::is_some).await.is_ok() {
             if let Ok(Ok((mut connection, _))) = timeout(CONNECT_TIMEOUT, self.connect()).await {

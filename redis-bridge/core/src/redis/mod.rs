@@ -3,7 +3,6 @@
 mod address;
 mod backoff;
 mod connection;
-
 mod eviction;
 mod finder;
 mod inspection;
@@ -18,7 +17,6 @@ mod subscription;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -32,7 +30,6 @@ use redis::{Cmd, FromRedisValue, InfoDict, Value};
 use tokio::sync::broadcast;
 
 use self::address::Address;
-
 use self::eviction::Eviction;
 use self::finder::Finder;
 pub(crate) use self::inspection::Inspection;
@@ -47,13 +44,12 @@ use crate::store::{
     Store, Unavailable,
 };
 
-type Lua = LazyLock<Script>;
-static BUCKETS: Lua = Lua::new(|| Script::new(include_str!("lua/buckets.lua")));
-static FINISH: Lua = Lua::new(|| Script::new(include_str!("lua/finish.lua")));
-static HOT: Lua = Lua::new(|| Script::new(include_str!("lua/hot.lua")));
-static LEASES: Lua = Lua::new(|| Script::new(include_str!("lua/lease.lua")));
-static LOG: Lua = Lua::new(|| Script::new(include_str!("lua/log.lua")));
-static RECALL: Lua = Lua::new(|| Script::new(include_str!("lua/recall.lua")));
+static BUCKETS: Script = Script::new(include_str!("lua/buckets.lua"));
+static FINISH: Script = Script::new(include_str!("lua/finish.lua"));
+static HOT: Script = Script::new(include_str!("lua/hot.lua"));
+static LEASES: Script = Script::new(include_str!("lua/lease.lua"));
+static LOG: Script = Script::new(include_str!("lua/log.lua"));
+static RECALL: Script = Script::new(include_str!("lua/recall.lua"));
 
 /// The two are one Redis, unless a second is named.
 #[derive(Clone, Copy, Debug)]
@@ -63,13 +59,11 @@ pub enum Database {
 }
 
 pub struct RedisStore {
-    cache: Arc<ManagedConnection>,
+    cache: ManagedConnection,
     /// To the same Redis, so that large entries stand in front of nothing else.
     large: ManagedConnection,
-    /// Holds the log and the buckets. The same as `cache` unless a second Redis is named.
-    control: Arc<ManagedConnection>,
-    cache_finder: Arc<Finder>,
-    control_finder: Arc<Finder>,
+    /// A second Redis for the log and the buckets, if one is named.
+    control: Option<ManagedConnection>,
     endings: Subscription<Digest>,
     eviction: Eviction,
 }
@@ -85,24 +79,15 @@ impl RedisStore {
         control: Option<&str>,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
-        let finder = |urls| Address::parse(urls).map(|address| Arc::new(Finder::new(address)));
-        let connect = |finder| Arc::new(ManagedConnection::open(finder, metrics.clone()));
-        let (cache, control) = (finder(cache)?, control.map(finder).transpose()?);
-        let (cache_finder, cache) = (cache.clone(), connect(cache));
-        let managed = cache.clone();
-        let endings = Subscription::listen(
-            cache_finder.clone(),
-            keys::ENDINGS_CHANNEL,
-            keys::key_of_entry,
-            move || managed.connected(),
-        );
+        let connect = |address| ManagedConnection::open(Finder::new(address), metrics.clone());
+        let cache = Address::parse(cache)?;
+        let control = control.map(Address::parse).transpose()?;
+        let cache = connect(cache);
         Ok(Self {
-            control_finder: control.clone().unwrap_or_else(|| cache_finder.clone()),
-            control: control.map_or_else(|| cache.clone(), connect),
-            large: cache.twin(cache_finder.clone()),
-            cache_finder,
+            control: control.map(connect),
+            large: cache.twin(),
+            endings: cache.subscribe(keys::ENDINGS_CHANNEL, keys::key_of_entry),
             cache,
-            endings,
             eviction: Eviction::default(),
         })
     }
@@ -118,13 +103,9 @@ impl RedisStore {
         self.connection_to(database).run(script, arguments).await
     }
 
-    /// A section of `INFO`, in a Cluster from one node. `None` if Redis forbids it.
-    pub async fn info(
-        &self,
-        database: Database,
-        section: &str,
-    ) -> Result<Option<InfoDict>, Unavailable> {
-        self.connection_to(database).info(section).await
+    /// A section of the control Redis's `INFO`, in a Cluster from one node. `None` if Redis forbids it.
+    pub async fn control_info(&self, section: &str) -> Result<Option<InfoDict>, Unavailable> {
+        self.control().info(section).await
     }
 
     /// Listens on a connection of its own, for as long as the result is kept.
@@ -134,43 +115,39 @@ impl RedisStore {
         channel: &'static str,
         read: fn(&[u8]) -> Option<T>,
     ) -> Subscription<T> {
-        let (finder, managed) = match database {
-            Database::Cache => (self.cache_finder.clone(), self.cache.clone()),
-            Database::Control => (self.control_finder.clone(), self.control.clone()),
-        };
-        Subscription::listen(finder, channel, read, move || managed.connected())
+        self.connection_to(database).subscribe(channel, read)
     }
 
     fn connection_to(&self, database: Database) -> &ManagedConnection {
         match database {
             Database::Cache => &self.cache,
-            Database::Control => &self.control,
+            Database::Control => self.control(),
         }
     }
 
-    /// Begins a walk over the keys whose names match a pattern of `SCAN`, on every primary.
-    pub async fn scan(&self, database: Database, pattern: &str) -> Result<KeyScan, ScanError> {
-        self.connection_to(database).scan(pattern).await
+    /// Begins a walk over the cache's keys whose names match a pattern of `SCAN`, on every primary.
+    pub async fn scan(&self, pattern: &str) -> Result<KeyScan, ScanError> {
+        self.cache.scan(pattern).await
     }
 
     pub async fn connected(&self) {
         self.cache.connected().await;
-        self.control.connected().await;
+        self.control().connected().await;
         self.large.connected().await;
         self.endings.listening().await;
     }
 
     pub(crate) fn is_connected(&self) -> bool {
-        self.cache.is_connected() && self.control.is_connected()
+        self.cache.is_connected() && self.control().is_connected()
     }
 
-    fn separate_control(&self) -> Option<&ManagedConnection> {
-        (!Arc::ptr_eq(&self.cache, &self.control)).then_some(&self.control)
+    fn control(&self) -> &ManagedConnection {
+        self.control.as_ref().unwrap_or(&self.cache)
     }
 
     /// Changes with each restart and failover of the log's Redis. `None` if that keeps it secret.
     async fn replication_id(&self) -> Result<Option<String>, Unavailable> {
-        let info = self.control.info("replication").await?;
+        let info = self.control().info("replication").await?;
         let id = info.and_then(|info| info.get::<String>("master_replid"));
         Ok(id.filter(|id| !id.is_empty()))
     }
@@ -207,7 +184,7 @@ impl RedisStore {
         type Folds = Vec<(String, u64)>;
         type ScriptOutput = (u64, u64, u64, u64, u64, u64, Records, Folds, Option<String>);
         let new_epoch = fastrand::u64(1..);
-        let reply = self.control.run::<ScriptOutput>(&LOG, |command| {
+        let reply = self.control().run::<ScriptOutput>(&LOG, |command| {
             command.arg(2).arg(keys::LOG).arg(keys::LOG_SHARES);
             command.arg(new_epoch).arg(millis(longest));
             action(command.arg(replication_id));
@@ -267,7 +244,7 @@ impl RedisStore {
         buckets: &[(&Bucket, i64, u64)],
     ) -> Result<Vec<Level>, Unavailable> {
         let tag = keys::owner(owner.tenant);
-        let reply = self.control.run(&BUCKETS, |command| {
+        let reply = self.control().run(&BUCKETS, |command| {
             command.arg(buckets.len());
             for (bucket, ..) in buckets {
                 command.arg(keys::bucket(&tag, bucket));
@@ -321,7 +298,7 @@ impl Store for RedisStore {
     }
 
     async fn ping(&self) -> Result<(), Unavailable> {
-        try_join(self.cache.ping(), self.control.ping()).await?;
+        try_join(self.cache.ping(), self.control().ping()).await?;
         Ok(())
     }
 
@@ -414,24 +391,13 @@ impl Store for RedisStore {
     }
 
     async fn take(&self, owner: Owner<'_>, charges: &[&Charge]) -> Result<Vec<Level>, Unavailable> {
-        let rows: Vec<_> = charges
-            .iter()
-            .map(|c| {
-                (
-                    &c.bucket,
-                    i64::try_from(c.cost).unwrap_or(i64::MAX),
-                    c.ahead,
-                )
-            })
-            .collect();
+        let cost = |charge: &Charge| i64::try_from(charge.cost).unwrap_or(i64::MAX);
+        let rows = Vec::from_iter(charges.iter().map(|c| (&c.bucket, cost(c), c.ahead)));
         self.buckets("take", owner, &rows).await
     }
 
     async fn settle(&self, owner: Owner<'_>, with: &[&Correction]) -> Result<(), Unavailable> {
-        let rows: Vec<_> = with
-            .iter()
-            .map(|c| (&c.bucket, c.further, c.stamp))
-            .collect();
+        let rows = Vec::from_iter(with.iter().map(|c| (&c.bucket, c.further, c.stamp)));
         self.buckets("settle", owner, &rows).await.map(drop)
     }
 

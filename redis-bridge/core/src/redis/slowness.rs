@@ -19,7 +19,7 @@ pub async fn watch_round_trips(store: &RedisStore, metrics: &Metrics) {
     loop {
         sleep(CHECK_EVERY).await;
         let sent = Instant::now();
-        let both = [Some(&*store.cache), store.separate_control()];
+        let both = [Some(&store.cache), store.control.as_ref()];
         let pings = try_join_all(both.into_iter().flatten().map(|redis| redis.send(&ping)));
         // No answer is an outage, which has its own log line.
         let Ok(Ok(_)) = timeout(CHECK_TIMEOUT, pings).await else {

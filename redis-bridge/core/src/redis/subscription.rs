@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use redis::{PushInfo, PushKind, Value};
+use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -63,6 +64,18 @@ impl<T: Clone + Send + 'static> Subscription<T> {
 
     pub fn subscribe(&self) -> broadcast::Receiver<T> {
         self.heard.subscribe()
+    }
+
+    /// Handles each message, and skips those that it has fallen behind on.
+    pub async fn for_each(self, handle: impl Fn(T)) {
+        let mut heard = self.subscribe();
+        loop {
+            match heard.recv().await {
+                Ok(message) => handle(message),
+                Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => return,
+            }
+        }
     }
 }
 

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use jiff::civil::Date;
-use ragweir_protocol::{Counts, is_tenant_name};
-use serde::{Deserialize, Serialize};
+use ragweir_bridge_core::{ApiError, ApiQuery};
+use ragweir_protocol::is_tenant_name;
+use serde::Deserialize;
 
-use super::reply::{ApiError, Totals, in_time, invalid_query, parameters};
+use super::reply::in_time;
 use super::usage::{Cursor, Page, Selection};
 use crate::accounts::announced::Announced;
 use crate::accounts::service::Bookkeeper;
@@ -32,38 +32,21 @@ pub struct Parameters {
     after: String,
 }
 
-#[derive(Serialize)]
-struct JsonPage<'a> {
-    rows: Vec<JsonRow<'a>>,
-    next: Option<String>,
-}
-
-#[derive(Serialize)]
-struct JsonRow<'a> {
-    day: String,
-    tenant: &'a str,
-    route: &'a str,
-    model: &'a str,
-    #[serde(flatten)]
-    totals: Totals,
-}
-
 pub async fn usage(
     State(accounts): State<Arc<Bookkeeper>>,
-    query: Result<Query<Parameters>, QueryRejection>,
+    ApiQuery(parameters): ApiQuery<Parameters>,
 ) -> Result<Response, ApiError> {
-    let parameters = parameters(query)?;
     let is_csv = match &*parameters.format.to_ascii_lowercase() {
         "csv" => true,
         "" | "json" => false,
         other => {
-            return Err(invalid_query(format!(
+            return Err(ApiError::invalid_query(format!(
                 "format: {other:?} is neither json nor csv"
             )));
         }
     };
     let after = Some(&parameters.after).filter(|after| !after.is_empty());
-    let unknown = || invalid_query("after: give the `next` of the page before".to_owned());
+    let unknown = || ApiError::invalid_query("after: give the `next` of the page before");
     let after = after
         .map(|after| Cursor::parse(after).ok_or_else(unknown))
         .transpose()?;
@@ -72,18 +55,7 @@ pub async fn usage(
     if is_csv {
         return Ok(whole_csv(accounts, selection, page));
     }
-    let rows = page.rows().map(|(day, tenant, row)| JsonRow {
-        day,
-        tenant,
-        route: &row.route,
-        model: &row.model,
-        totals: row.counts.into(),
-    });
-    Ok(Json(JsonPage {
-        rows: rows.collect(),
-        next: page.next.as_ref().map(Cursor::spelled),
-    })
-    .into_response())
+    Ok(Json(page).into_response())
 }
 
 impl Parameters {
@@ -93,16 +65,18 @@ impl Parameters {
                 .filter(|text| !text.is_empty())
                 .map(|text| Date::strptime("%Y-%m-%d", text));
             date.transpose().map_err(|_| {
-                invalid_query(format!("{name}: {text:?} is not a date like 2027-01-31"))
+                ApiError::invalid_query(format!("{name}: {text:?} is not a date like 2027-01-31"))
             })
         };
         let (from, to) = (date("from", &self.from)?, date("to", &self.to)?);
         if let Some((from, to)) = from.zip(to).filter(|(from, to)| from > to) {
-            return Err(invalid_query(format!("from: {from} is after to, {to}")));
+            return Err(ApiError::invalid_query(format!(
+                "from: {from} is after to, {to}"
+            )));
         }
         if !(self.tenant.is_empty() || is_tenant_name(&self.tenant)) {
-            return Err(invalid_query(
-                "tenant: no tenant can have this name; leave it out for all".to_owned(),
+            return Err(ApiError::invalid_query(
+                "tenant: no tenant can have this name; leave it out for all",
             ));
         }
         let from = match from.or(to.map(Date::first_of_month)) {
@@ -145,21 +119,21 @@ fn csv(page: &Page) -> std::io::Result<Vec<u8>> {
         .terminator(csv::Terminator::CRLF)
         .quote_style(csv::QuoteStyle::NonNumeric)
         .from_writer(Vec::new());
-    for (day, tenant, row) in page.rows() {
-        let Counts {
-            requests,
-            hits,
-            refused,
-            input_tokens,
-            output_tokens,
-            spend,
-            saved,
-        } = row.counts;
-        let names = [tenant, &row.route, &row.model].map(as_text);
-        let counts =
-            [requests, hits, refused, input_tokens, output_tokens].map(|count| count.to_string());
-        let amounts = [spend, saved].map(|amount| amount.to_string());
-        writer.write_record([day].iter().chain(&names).chain(&counts).chain(&amounts))?;
+    for row in &page.rows {
+        let totals = &row.totals;
+        writer.write_record([
+            row.day.clone(),
+            as_text(&row.tenant),
+            as_text(&row.route),
+            as_text(&row.model),
+            totals.requests.to_string(),
+            totals.hits.to_string(),
+            totals.refused.to_string(),
+            totals.input_tokens.to_string(),
+            totals.output_tokens.to_string(),
+            totals.spend.0.to_string(),
+            totals.saved.0.to_string(),
+        ])?;
     }
     writer.into_inner().map_err(|error| error.into_error())
 }

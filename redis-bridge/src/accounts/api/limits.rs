@@ -99,10 +99,8 @@ impl Standing {
         let Some(quota) = self.quota.filter(|_| self.per.is_none()) else {
             return Ok(());
         };
-        let (id, tenant) = (
-            Limit::plain_id(name).into(),
-            (!self.all_tenants).then_some(tenant),
-        );
+        let id = Limit::plain_id(name).into();
+        let tenant = (!self.all_tenants).then_some(tenant);
         let resets_in_ms = if let Some(period) = self.period {
             let hold = PlaceHold {
                 owner: tenant.unwrap_or(EVERY_TENANT).to_owned(),
@@ -114,12 +112,8 @@ impl Standing {
                     ..BudgetCharge::default()
                 }],
             };
-            let balance = accounts
-                .books()
-                .place_hold(&hold, now_ms)
-                .await?
-                .pop()
-                .ok_or(Unavailable)?;
+            let mut balances = accounts.books().place_hold(&hold, now_ms).await?;
+            let balance = balances.pop().ok_or(Unavailable)?;
             self.left = Some(Exact(quota.budget - balance.spent - balance.held));
             (self.spent, self.held) = (Some(Exact(balance.spent)), Some(Exact(balance.held)));
             Some(balance.resets_in_ms)
@@ -134,13 +128,9 @@ impl Standing {
                 bucket,
                 ..Charge::default()
             };
-            let level = accounts
-                .state
-                .store
-                .take(Owner { tenant, holder: 0 }, &[&charge])
-                .await?
-                .pop()
-                .ok_or(Unavailable)?;
+            let owner = Owner { tenant, holder: 0 };
+            let mut levels = accounts.state.store.take(owner, &[&charge]).await?;
+            let level = levels.pop().ok_or(Unavailable)?;
             self.left = Some(Exact(Amount::of_count(level.tokens as u64)));
             quota
                 .rate

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::{get, put};
 
-pub use self::reply::{ApiError, in_time, parameters};
+pub use self::reply::in_time;
 use super::service::Bookkeeper;
 
 pub fn routes(accounts: Arc<Bookkeeper>) -> Router {

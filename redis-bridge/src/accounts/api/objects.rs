@@ -6,10 +6,11 @@ use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use bytes::Bytes;
+use ragweir_bridge_core::ApiError;
 use ragweir_protocol::{Life, ObjectChange, object_digest};
 use serde::Serialize;
 
-use super::reply::{ApiError, in_time};
+use super::reply::in_time;
 use super::tenants::tenant_name;
 use crate::accounts::service::Bookkeeper;
 
@@ -52,7 +53,7 @@ async fn change(accounts: &Bookkeeper, names: Names, life: Life) -> Result<Json<
     };
     let id = id
         .filter(is_id)
-        .ok_or_else(|| ApiError::Invalid("invalid_id", rule()))?;
+        .ok_or_else(|| ApiError::invalid("invalid_id", rule()))?;
     let change = ObjectChange {
         digest: Bytes::copy_from_slice(&object_digest(id.as_bytes())),
         life: life.into(),

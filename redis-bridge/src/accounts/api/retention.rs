@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use jiff::civil::Date;
+use ragweir_bridge_core::{ApiError, ApiQuery};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::reply::{ApiError, in_time, invalid_query, parameters};
+use super::reply::in_time;
 use crate::accounts::calendar::Month;
 use crate::accounts::service::Bookkeeper;
 
@@ -21,17 +21,15 @@ pub struct Parameters {
 
 pub async fn delete(
     State(accounts): State<Arc<Bookkeeper>>,
-    query: Result<Query<Parameters>, QueryRejection>,
+    ApiQuery(Parameters { before: text }): ApiQuery<Parameters>,
 ) -> Result<Json<Value>, ApiError> {
-    let text = parameters(query)?.before;
     let first_day = Date::strptime("%Y-%m-%d", format!("{}-01", text.trim()));
-    let before = Month::of(
-        first_day
-            .map_err(|_| invalid_query(format!("before: {text:?} is not a month like 2027-01")))?,
-    );
+    let no_month =
+        |_| ApiError::invalid_query(format!("before: {text:?} is not a month like 2027-01"));
+    let before = first_day.map(Month::of).map_err(no_month)?;
     let in_use = in_time(accounts.oldest_month_in_use()).await?;
     if before > in_use {
-        return Err(invalid_query(format!(
+        return Err(ApiError::invalid_query(format!(
             "before: budgets may still rest on {in_use}, so name no later month"
         )));
     }
@@ -41,7 +39,6 @@ pub async fn delete(
         accounts.forget(month).await?;
         tracing::info!(%month, "deleted a month of usage");
     }
-    Ok(Json(
-        json!({ "deleted": Vec::from_iter(months.iter().map(Month::to_string)) }),
-    ))
+    let deleted = Vec::from_iter(months.iter().map(Month::to_string));
+    Ok(Json(json!({ "deleted": deleted })))
 }

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use futures_util::future::try_join_all;
-use ragweir_bridge_core::Unavailable;
-use ragweir_protocol::{Counts, EVERY_TENANT};
+use ragweir_bridge_core::{ApiError, ApiQuery, Unavailable};
+use ragweir_protocol::{Counts, EVERY_TENANT, Note};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::reply::{ApiError, Totals, in_time, parameters};
+use super::reply::{Totals, in_time};
 use crate::accounts::announced::Announced;
 use crate::accounts::books::Row;
 use crate::accounts::calendar::{Month, timestamp};
@@ -69,6 +68,24 @@ fn sum(rows: &[Row]) -> Counts {
     })
 }
 
+/// Adds up the notes that give the same reason.
+fn most_frequent_first(notes: Vec<Note>) -> Vec<Reason> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for note in notes {
+        let key = (note.route, note.reason, note.cause);
+        *counts.entry(key).or_default() += note.count;
+    }
+    let reason = |((route, reason, of), count)| Reason {
+        route,
+        reason,
+        of,
+        count,
+    };
+    let mut reasons = Vec::from_iter(counts.into_iter().map(reason));
+    reasons.sort_by_key(|reason| std::cmp::Reverse(reason.count));
+    reasons
+}
+
 pub async fn show(State(accounts): State<Arc<Bookkeeper>>) -> Result<Json<Status>, ApiError> {
     Ok(Json(in_time(status(&accounts)).await?))
 }
@@ -88,28 +105,8 @@ async fn status(accounts: &Bookkeeper) -> Result<Status, Unavailable> {
         days.extend(rows.chunk_by(|one, other| one.day == other.day).map(day));
         month = sum(&rows);
     }
-    let (overview, durability) = (
-        books.overview(now_ms).await?,
-        Durability::of(books.store).await?,
-    );
-    let mut reasons = BTreeMap::<_, u64>::new();
-    for note in overview.reasons {
-        *reasons
-            .entry((note.route, note.reason, note.cause))
-            .or_default() += note.count;
-    }
-    let mut uncached =
-        Vec::from_iter(
-            reasons
-                .into_iter()
-                .map(|((route, reason, of), count)| Reason {
-                    route,
-                    reason,
-                    of,
-                    count,
-                }),
-        );
-    uncached.sort_by_key(|reason| std::cmp::Reverse(reason.count));
+    let overview = books.overview(now_ms).await?;
+    let durability = Durability::of(books.store).await?;
     let minute = |(minute, counts): (u64, Counts)| Span {
         at: timestamp(minute * 60_000).to_string(),
         totals: counts.into(),
@@ -130,7 +127,7 @@ async fn status(accounts: &Bookkeeper) -> Result<Status, Unavailable> {
         month: month.into(),
         days,
         minutes: overview.minutes.into_iter().map(minute).collect(),
-        uncached,
+        uncached: most_frequent_first(overview.reasons),
     })
 }
 
@@ -156,11 +153,9 @@ struct TenantTotals {
 
 pub async fn list_tenants(
     State(accounts): State<Arc<Bookkeeper>>,
-    query: Result<Query<Listing>, QueryRejection>,
+    ApiQuery(Listing { after }): ApiQuery<Listing>,
 ) -> Result<Json<Tenants>, ApiError> {
-    Ok(Json(
-        in_time(tenants(&accounts, &parameters(query)?.after)).await?,
-    ))
+    Ok(Json(in_time(tenants(&accounts, &after)).await?))
 }
 
 async fn tenants(accounts: &Bookkeeper, after: &str) -> Result<Tenants, Unavailable> {

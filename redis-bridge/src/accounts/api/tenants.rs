@@ -6,16 +6,15 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request, State};
-use axum::response::{IntoResponse, Response};
 use ragweir::internal::Settings;
-use ragweir_bridge_core::read_body;
+use ragweir_bridge_core::{ApiError, read_body};
 use ragweir_protocol::{Note, is_tenant_name};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::time::sleep;
 
 use super::limits::{self, Standings};
-use super::reply::{ApiError, in_time};
+use super::reply::in_time;
 use crate::accounts::announced::Announced;
 use crate::accounts::calendar::timestamp;
 use crate::accounts::service::Bookkeeper;
@@ -50,7 +49,7 @@ struct Refusal {
 pub fn tenant_name(name: Option<String>) -> Result<String, ApiError> {
     let rule = "tenant: must be 1 to 256 bytes of text, other than *, . and .., with no control characters";
     let name = name.filter(|name| is_tenant_name(name));
-    name.ok_or_else(|| ApiError::Invalid("invalid_tenant", rule.to_owned()))
+    name.ok_or_else(|| ApiError::invalid("invalid_tenant", rule))
 }
 
 fn tenant(name: Name) -> Result<String, ApiError> {
@@ -68,14 +67,14 @@ pub async fn put(
     State(accounts): State<Arc<Bookkeeper>>,
     name: Name,
     request: Request,
-) -> Result<Json<Tenant>, Response> {
+) -> Result<Json<Tenant>, ApiError> {
     let body = read_body(request, LARGEST_SETTINGS).await?;
     let put = async {
-        let (tenant, settings) = (tenant(name)?, Value::Object(fields(&body)?));
+        let (tenant, settings) = (tenant(name)?, json_object(&body)?);
         check(&accounts, &settings).await?;
         change(&accounts, tenant, async |_| Ok(settings.to_string())).await
     };
-    in_time(put).await.map_err(IntoResponse::into_response)
+    in_time(put).await
 }
 
 /// A JSON merge patch. What it does not name is not checked again, since the policy may have changed.
@@ -83,10 +82,10 @@ pub async fn patch(
     State(accounts): State<Arc<Bookkeeper>>,
     name: Name,
     request: Request,
-) -> Result<Json<Tenant>, Response> {
+) -> Result<Json<Tenant>, ApiError> {
     let body = read_body(request, LARGEST_SETTINGS).await?;
     let patch = async {
-        let (tenant, patch) = (tenant(name)?, Value::Object(fields(&body)?));
+        let (tenant, patch) = (tenant(name)?, json_object(&body)?);
         let patched = async |earlier: String| {
             let mut settings = serde_json::from_str(&earlier).unwrap_or_default();
             json_patch::merge(&mut settings, &patch);
@@ -95,28 +94,25 @@ pub async fn patch(
         };
         change(&accounts, tenant, patched).await
     };
-    in_time(patch).await.map_err(IntoResponse::into_response)
+    in_time(patch).await
 }
 
 pub async fn delete(
     State(accounts): State<Arc<Bookkeeper>>,
     name: Name,
 ) -> Result<Json<Tenant>, ApiError> {
-    in_time(change(
-        &accounts,
-        tenant(name)?,
-        async |_| Ok(String::new()),
-    ))
-    .await
+    let no_settings = async |_| Ok(String::new());
+    in_time(change(&accounts, tenant(name)?, no_settings)).await
 }
 
 fn invalid(message: String) -> ApiError {
-    ApiError::Invalid("invalid_settings", message)
+    ApiError::invalid("invalid_settings", message)
 }
 
-fn fields(body: &[u8]) -> Result<Map<String, Value>, ApiError> {
+fn json_object(body: &[u8]) -> Result<Value, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    serde_json::from_slice(body).map_err(|why| {
+    let fields = serde_json::from_slice(body);
+    fields.map(Value::Object).map_err(|why| {
         invalid(format!(
             r#"body: {why}; send an object like {{"plan":"pro"}}"#
         ))
@@ -159,7 +155,7 @@ async fn check(accounts: &Bookkeeper, settings: &Value) -> Result<(), ApiError> 
     let terms = match announced(accounts).await?.terms() {
         None if needs_terms => {
             let message = "no gateway has told this Redis of its policy, so plans and limits cannot be checked: start one";
-            return Err(ApiError::Unavailable("no_policy", message));
+            return Err(ApiError::unavailable("no_policy", message));
         }
         terms => terms.unwrap_or_default(),
     };
@@ -194,7 +190,7 @@ async fn change<F: Future<Output = Result<String, ApiError>>>(
                 let most = settings::MOST_BYTES >> 20;
                 let message =
                     format!("all tenants' settings together would pass {most} MiB: use plans");
-                return Err(ApiError::Invalid("no_room", message));
+                return Err(ApiError::invalid("no_room", message));
             }
             Swap::Done if before == after => {}
             Swap::Done => tracing::info!(tenant, before, after, "changed a tenant's settings"),
@@ -206,10 +202,8 @@ async fn change<F: Future<Output = Result<String, ApiError>>>(
 
 async fn describe(accounts: &Bookkeeper, tenant: String) -> Result<Json<Tenant>, ApiError> {
     let json = settings::get(&accounts.state.store, &tenant).await?;
-    let (profile, announced) = (
-        accounts.books().profile(&tenant).await?,
-        announced(accounts).await?,
-    );
+    let profile = accounts.books().profile(&tenant).await?;
+    let announced = announced(accounts).await?;
     let (settings, mut limits) = {
         let terms = announced.terms().unwrap_or_default();
         let settings = Settings::read(&json, &terms.limits);

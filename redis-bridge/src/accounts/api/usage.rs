@@ -4,7 +4,9 @@ use futures_util::future::try_join_all;
 use jiff::civil::Date;
 use ragweir_bridge_core::Unavailable;
 use ragweir_protocol::EVERY_TENANT;
+use serde::{Serialize, Serializer};
 
+use super::reply::Totals;
 use crate::accounts::books::{Books, Row};
 use crate::accounts::calendar::Month;
 
@@ -26,16 +28,20 @@ pub struct Cursor {
     tenant: String,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize)]
 pub struct Page {
-    pub months: Vec<TenantMonth>,
+    pub rows: Vec<UsageRow>,
     pub next: Option<Cursor>,
 }
 
-pub struct TenantMonth {
+#[derive(Serialize)]
+pub struct UsageRow {
+    pub day: String,
     pub tenant: String,
-    pub month: Month,
-    pub rows: Vec<Row>,
+    pub route: String,
+    pub model: String,
+    #[serde(flatten)]
+    pub totals: Totals,
 }
 
 impl Cursor {
@@ -46,10 +52,12 @@ impl Cursor {
             tenant: String::from_utf8(hex::decode(tenant).ok()?).ok()?,
         })
     }
+}
 
+impl Serialize for Cursor {
     /// It needs no escaping in a URL.
-    pub fn spelled(&self) -> String {
-        format!("{}-{}", self.month.0, hex::encode(&self.tenant))
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        format!("{}-{}", self.month.0, hex::encode(&self.tenant)).serialize(to)
     }
 }
 
@@ -59,16 +67,12 @@ impl Selection {
         books: Books<'_>,
         after: Option<&Cursor>,
     ) -> Result<Page, Unavailable> {
-        let first = after.map_or(Month::of(self.from), |after| {
-            after.month.max(Month::of(self.from))
-        });
-        let (mut page, mut rows) = (Page::default(), 0);
-        for month in books
-            .months()
-            .await?
-            .into_iter()
-            .filter(|month| (first..=Month::of(self.to)).contains(month))
-        {
+        let (from, to) = (Month::of(self.from), Month::of(self.to));
+        let first = after.map_or(from, |after| after.month.max(from));
+        let mut months = books.months().await?;
+        months.retain(|month| (first..=to).contains(month));
+        let (mut page, mut tenants_read) = (Page::default(), 0);
+        for month in months {
             let mut last = after
                 .filter(|after| after.month == month)
                 .map(|after| after.tenant.clone())
@@ -81,7 +85,7 @@ impl Selection {
                 let Some(furthest) = tenants.last() else {
                     break;
                 };
-                if rows >= ROWS_A_PAGE || page.months.len() >= MOST_TENANTS_A_PAGE {
+                if page.rows.len() >= ROWS_A_PAGE || tenants_read >= MOST_TENANTS_A_PAGE {
                     page.next = Some(Cursor {
                         month,
                         tenant: last,
@@ -92,8 +96,8 @@ impl Selection {
                 let tenants = tenants.into_iter().filter(|tenant| tenant != EVERY_TENANT);
                 let read =
                     try_join_all(tenants.map(|tenant| self.read(books, tenant, month))).await?;
-                rows += read.iter().map(|read| read.rows.len()).sum::<usize>();
-                page.months.extend(read);
+                tenants_read += read.len();
+                page.rows.extend(read.into_iter().flatten());
             }
         }
         Ok(page)
@@ -104,30 +108,17 @@ impl Selection {
         books: Books<'_>,
         tenant: String,
         month: Month,
-    ) -> Result<TenantMonth, Unavailable> {
+    ) -> Result<Vec<UsageRow>, Unavailable> {
         let mut rows = books.rows(&tenant, month).await?;
         let [from, to] = [self.from, self.to].map(|date| (Month::of(date), date.day()));
         rows.retain(|row| (from..=to).contains(&(month, row.day)));
-        Ok(TenantMonth {
-            tenant,
-            month,
-            rows,
-        })
-    }
-}
-
-impl Page {
-    /// Each with its day and its tenant.
-    pub fn rows(&self) -> impl Iterator<Item = (String, &str, &Row)> {
-        self.months.iter().flat_map(
-            |TenantMonth {
-                 tenant,
-                 month,
-                 rows,
-             }| {
-                rows.iter()
-                    .map(move |row| (format!("{month}-{:02}", row.day), &**tenant, row))
-            },
-        )
+        let shown = |row: Row| UsageRow {
+            day: format!("{month}-{:02}", row.day),
+            tenant: tenant.clone(),
+            route: row.route,
+            model: row.model,
+            totals: row.counts.into(),
+        };
+        Ok(rows.into_iter().map(shown).collect())
     }
 }
