@@ -14,7 +14,7 @@ use crate::headers::Headers;
 use crate::items::Inputs;
 use crate::key;
 use crate::outcome::{Bypass, Refusal};
-use crate::policy::{OtherRequests, Policy, Purpose};
+use crate::policy::{Cache, OtherRequests, Policy, Purpose};
 use crate::request::{self, Asked, Body, Incoming, Metadata, Routed, Routing};
 
 /// A request as Envoy would show it to the filter.
@@ -98,149 +98,104 @@ fn to_value(json: &Json) -> prost_types::Value {
 
 pub fn explain(policy: &Policy, sample: &Sample) -> Explanation {
     let mut explanation = Explanation::default();
-    let facts = &mut explanation.facts;
-    let Routed {
-        route,
-        headers,
-        is_ambiguous,
-    } = match request::route(policy, sample, true) {
-        Routing::Routed(routed) if !routed.route.is_exempt() => routed,
+    match request::route(policy, sample, true) {
+        Routing::Routed(routed) if !routed.route.is_exempt() => {
+            explanation.add("route", &routed.route.name);
+            if let Err(why) = explanation.add_request(routed, sample) {
+                explanation.add("refused", why);
+            }
+        }
         Routing::Unrouted if policy.other_requests == OtherRequests::Refuse => {
-            facts.push(("route", "none: the request gets a 404".to_owned()));
-            return explanation;
+            explanation.add("route", "none: the request gets a 404");
         }
-        _ => {
-            facts.push((
-                "route",
-                "none that caches or limits: the request passes untouched".to_owned(),
-            ));
-            return explanation;
-        }
-    };
-    facts.push(("route", route.name.to_string()));
-    if is_ambiguous {
-        let code = <&str>::from(Refusal::PathAmbiguous);
-        facts.push((
-            "refused",
-            format!("{code} (backends read this path in different ways)"),
-        ));
-        return explanation;
-    }
-    let too_large = (sample.body.len() > route.max_body).then_some(Bypass::TooLarge);
-    let unread = request::unreadable_body(&headers, route.max_body).or(too_large);
-    let body = unread
-        .filter(|_| !sample.body.is_empty())
-        .map_or(Body::Whole(&sample.body), |why| {
-            Body::Held(sample.body.len(), why)
-        });
-    let asked = Asked::new(route, &headers, body, sample);
-    if let Some(why) = asked.facts().refusal(|| asked.need()) {
-        let denial = Denial::Unreadable(why.clone());
-        facts.push((
-            "refused",
-            format!("{} ({})", <&str>::from(denial.kind().1), denial.message()),
-        ));
-        return explanation;
-    }
-    let tenant = match asked.tenant() {
-        Ok(tenant) => tenant,
-        Err(refusal) => {
-            facts.push((
-                "refused",
-                format!(
-                    "{} (the tenant comes from: {})",
-                    <&str>::from(refusal),
-                    route.tenant
-                ),
-            ));
-            return explanation;
-        }
-    };
-    facts.push(("tenant", tenant.to_string()));
-    facts.push(("caller", asked.caller().unwrap_or("none").to_owned()));
-    if !route.limits.is_empty() {
-        facts.push((
-            "limits",
-            Vec::from_iter(route.limits.iter().map(|limit| &*limit.name)).join(", "),
-        ));
-    }
-    if asked.purpose() == Purpose::Free {
-        facts.push((
-            "tokens",
-            "none, since this call generates nothing".to_owned(),
-        ));
-    } else if !sample.body.is_empty() {
-        let Forecast { prompt, output, .. } = asked.facts().forecast;
-        facts.push((
-            "tokens",
-            format!("{prompt} estimated for the prompt, {output} reserved for output"),
-        ));
-    }
-    let Some(cache) = &route.cache else {
-        facts.push(("not cached", "the route has no `cache`".to_owned()));
-        return explanation;
-    };
-    let keyed =
-        key::head(&asked, cache, &tenant).and_then(|head| key::complete(head, &asked, cache));
-    let mut inputs = None;
-    let keyed = keyed.and_then(|(mut keyed, material)| {
-        if let Some(shape) = route.items {
-            let Inputs {
-                distinct,
-                distinct_index,
-                ..
-            } = Inputs::split(&asked, shape, &keyed.key)?;
-            facts.push((
-                "inputs",
-                format!(
-                    "{} with {} different keys, of which the first is below",
-                    distinct_index.len(),
-                    distinct.len()
-                ),
-            ));
-            keyed.key = distinct.first().map_or(keyed.key, |input| input.key);
-            let keys = distinct_index
-                .iter()
-                .filter_map(|&index| Some(hex::encode(distinct.get(index)?.key)));
-            inputs = Some(("inputs", Vec::from_iter(keys).join(" ").into_bytes()));
-        }
-        Ok((keyed, material))
-    });
-    match keyed {
-        Err(why) => facts.push((
-            "not cached",
-            format!("{}: {}", <&str>::from(why), meaning(why)),
-        )),
-        Ok((keyed, material)) => {
-            explanation.parts = material
-                .parts()
-                .map(|(name, bytes)| (name, bytes.to_vec()))
-                .collect();
-            explanation.parts.extend(inputs);
-            let canonical = material
-                .parts()
-                .last()
-                .map(|(_, body)| String::from_utf8_lossy(body));
-            facts.extend(
-                canonical
-                    .filter(|body| !body.is_empty())
-                    .map(|body| ("canonical", body.into_owned())),
-            );
-            facts.push(("key", hex::encode(keyed.key)));
-            explanation.key = Some(hex::encode(keyed.key));
-            if key::turn(&asked, cache, &tenant).is_some() {
-                facts.push((
-                    "note",
-                    "the conversation's earlier questions will join this key, so purge the one in Ragweir-Key".to_owned(),
-                ));
-            }
-            if keyed.time_sensitive {
-                facts.push((
-                    "note",
-                    "the question is time-sensitive, and gets that ttl".to_owned(),
-                ));
-            }
-        }
+        _ => explanation.add(
+            "route",
+            "none that caches or limits: the request passes untouched",
+        ),
     }
     explanation
+}
+
+impl Explanation {
+    fn add(&mut self, name: &'static str, fact: impl ToString) {
+        self.facts.push((name, fact.to_string()));
+    }
+
+    /// Adds who is asking, and what it costs. The error says why the filter refuses the request.
+    fn add_request(&mut self, routed: Routed<'_>, sample: &Sample) -> Result<(), String> {
+        let (route, headers) = (routed.route, routed.headers);
+        let refused = |refusal: Refusal, why: &str| format!("{} ({why})", <&str>::from(refusal));
+        if routed.is_ambiguous {
+            let why = "backends read this path in different ways";
+            return Err(refused(Refusal::PathAmbiguous, why));
+        }
+        let too_large = (sample.body.len() > route.max_body).then_some(Bypass::TooLarge);
+        let body = match request::unreadable_body(&headers, route.max_body).or(too_large) {
+            Some(why) if !sample.body.is_empty() => Body::Held(sample.body.len(), why),
+            _ => Body::Whole(&sample.body),
+        };
+        let asked = Asked::new(route, &headers, body, sample);
+        if let Some(why) = asked.facts().refusal(|| asked.need()) {
+            let denial = Denial::Unreadable(why.clone());
+            return Err(refused(denial.kind().1, &denial.message()));
+        }
+        let source = format!("the tenant comes from: {}", route.tenant);
+        let tenant = asked.tenant().map_err(|why| refused(why, &source))?;
+        self.add("tenant", &*tenant);
+        self.add("caller", asked.caller().unwrap_or("none"));
+        if !route.limits.is_empty() {
+            let names = Vec::from_iter(route.limits.iter().map(|limit| &*limit.name));
+            self.add("limits", names.join(", "));
+        }
+        if asked.purpose() == Purpose::Free {
+            self.add("tokens", "none, since this call generates nothing");
+        } else if !sample.body.is_empty() {
+            let Forecast { prompt, output, .. } = asked.facts().forecast;
+            let fact = format!("{prompt} estimated for the prompt, {output} reserved for output");
+            self.add("tokens", fact);
+        }
+        let Some(cache) = &route.cache else {
+            self.add("not cached", "the route has no `cache`");
+            return Ok(());
+        };
+        if let Err(why) = self.add_key(&asked, cache, &tenant) {
+            let code = <&str>::from(why);
+            self.add("not cached", format!("{code}: {}", meaning(why)));
+        }
+        Ok(())
+    }
+
+    /// Adds the key and what it is made of. The error says why the request skips the cache.
+    fn add_key(&mut self, asked: &Asked<'_>, cache: &Cache, tenant: &str) -> Result<(), Bypass> {
+        let (keyed, material) = key::complete(key::head(asked, cache, tenant)?, asked, cache)?;
+        let split = |shape| Inputs::split(asked, shape, &keyed.key);
+        let inputs = asked.route.items.map(split).transpose()?;
+        let parts = material.parts().map(|(name, bytes)| (name, bytes.to_vec()));
+        self.parts = parts.collect();
+        let mut key = keyed.key;
+        if let Some(inputs) = inputs {
+            let (distinct_index, distinct) = (&inputs.distinct_index, &inputs.distinct);
+            let (all, different) = (distinct_index.len(), distinct.len());
+            let fact =
+                format!("{all} with {different} different keys, of which the first is below");
+            self.add("inputs", fact);
+            key = distinct.first().map_or(key, |input| input.key);
+            let key_at = |&index: &usize| Some(distinct.get(index)?.key);
+            let keys = Vec::from_iter(distinct_index.iter().filter_map(key_at).map(hex::encode));
+            self.parts.push(("inputs", keys.join(" ").into_bytes()));
+        }
+        if let Some((_, body)) = material.parts().last().filter(|(_, body)| !body.is_empty()) {
+            self.add("canonical", String::from_utf8_lossy(body));
+        }
+        self.add("key", hex::encode(key));
+        self.key = Some(hex::encode(key));
+        if key::turn(asked, cache, tenant).is_some() {
+            let note = "the conversation's earlier questions will join this key, so purge the one in Ragweir-Key";
+            self.add("note", note);
+        }
+        if keyed.time_sensitive {
+            self.add("note", "the question is time-sensitive, and gets that ttl");
+        }
+        Ok(())
+    }
 }

@@ -61,7 +61,7 @@ pub mod internal {
     pub use crate::policy::gateway::{Authentication, Backend, GATEWAY_VARIABLE, Gateway};
     pub use crate::policy::limits::{Limit, Quota, Unit};
     pub use crate::policy::outline::RouteOutline;
-    pub use crate::policy::preset::{Api, Maker};
+    pub use crate::policy::preset::Api;
     pub use crate::policy::route::Route;
     pub use crate::policy::terms::{Settings, Terms};
     pub use crate::policy::values::period_name;

@@ -1,5 +1,6 @@
 //! The `ragweir` command.
 
+mod admin;
 mod envoy;
 mod explain;
 mod init;
@@ -37,12 +38,12 @@ enum Cli {
     Schema,
     /// Print an Envoy config, or the parts to paste into your own
     Envoy(Box<envoy::EnvoyArgs>),
-    Purge(Box<ragweir_feeds::PurgeArgs>),
+    Purge(Box<admin::purge::PurgeArgs>),
     Feed(Box<ragweir_feeds::FeedArgs>),
-    Hot(ragweir_feeds::HotArgs),
-    Usage(ragweir_feeds::UsageArgs),
-    Tenant(ragweir_feeds::TenantArgs),
-    Status(ragweir_feeds::StatusArgs),
+    Hot(admin::hot::HotArgs),
+    Usage(admin::usage::UsageArgs),
+    Tenant(admin::tenant::TenantArgs),
+    Status(admin::status::StatusArgs),
     /// Write the filter's Wasm module to a file
     Wasm {
         file: PathBuf,
@@ -65,22 +66,34 @@ impl Cli {
             Self::Explain(args) => explain::run(*args),
             Self::Schema => Ok(stdout().write_all(Policy::schema().as_bytes())?),
             Self::Envoy(args) => envoy::run(*args),
-            Self::Purge(args) => args.run(),
+            Self::Purge(args) => block_on(args.run()),
             Self::Feed(args) => {
                 ragweir_bridge::init_logging(false);
-                args.run()
+                block_on(args.run())
             }
-            Self::Hot(args) => args.run(),
-            Self::Usage(args) => args.run(),
-            Self::Tenant(args) => args.run(),
-            Self::Status(args) => args.run(),
+            Self::Hot(args) => block_on(args.run()),
+            Self::Usage(args) => block_on(args.run()),
+            Self::Tenant(args) => block_on(args.run()),
+            Self::Status(args) => block_on(args.run()),
             Self::Wasm { file } => std::fs::write(&file, wasm::MODULE)
                 .with_context(|| format!("cannot write {}", file.display())),
         }
     }
 }
 
+/// Runs a command that spends its time waiting, for which one thread is plenty.
+fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(command);
+    // Dropping it would wait for a name lookup that hangs.
+    runtime.shutdown_background();
+    outcome
+}
+
 fn main() -> ExitCode {
+    ragweir_bridge::internal::install_tls_provider();
     match Cli::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

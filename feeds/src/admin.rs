@@ -52,14 +52,6 @@ impl From<AdminError> for anyhow::Error {
 }
 
 #[derive(Deserialize)]
-pub struct HotKey {
-    pub tenant: String,
-    pub route: String,
-    pub key: String,
-    pub hits: serde_json::Number,
-}
-
-#[derive(Deserialize)]
 struct ErrorBody {
     error: ErrorDetail,
 }
@@ -87,7 +79,6 @@ impl AdminArgs {
             "--admin takes no credentials; set {TOKEN_VARIABLE}"
         );
 
-        crate::install_tls_provider();
         let mut client = Client::builder()
             .connect_timeout(TIMEOUT)
             .read_timeout(TIMEOUT)
@@ -125,15 +116,6 @@ impl Admin {
             .ok_or_else(|| AdminError::Unavailable(anyhow!("the purge is not in force")))
     }
 
-    pub async fn hot(&self, query: &[(&str, &str)]) -> Result<Vec<HotKey>, AdminError> {
-        #[derive(Deserialize)]
-        struct HotList {
-            keys: Vec<HotKey>,
-        }
-        let request = self.request(Method::GET, &["hot"]).query(query);
-        Ok(self.call::<HotList>(request).await?.keys)
-    }
-
     /// `segments` follow `/v1`, and are escaped.
     pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
         let mut url = self.base.clone();
@@ -151,66 +133,57 @@ impl Admin {
         &self,
         request: RequestBuilder,
     ) -> Result<T, AdminError> {
-        let body = self
-            .whole(self.stream(request.timeout(TIMEOUT)).await?)
-            .await?;
-        serde_json::from_slice(&body).map_err(|_| self.complaint(StatusCode::OK, &body))
+        let response = self.stream(request.timeout(TIMEOUT)).await?;
+        let body = self.read_body(response).await?;
+        serde_json::from_slice(&body).map_err(|_| self.error_in(StatusCode::OK, &body))
     }
 
     /// A reply of 200, whose body may take any time as long as it keeps coming.
     pub async fn stream(&self, request: RequestBuilder) -> Result<Response, AdminError> {
-        let response = send_patiently(request).await;
-        let response = response.map_err(|error| self.silence(error.without_url().into()))?;
+        let response = send_with_retries(request).await;
+        let response = response.map_err(|error| self.no_answer(error.without_url().into()))?;
         match response.status() {
             StatusCode::OK => Ok(response),
-            status => Err(self.complaint(status, &self.whole(response).await?)),
+            status => Err(self.error_in(status, &self.read_body(response).await?)),
         }
     }
 
-    async fn whole(&self, mut response: Response) -> Result<Vec<u8>, AdminError> {
+    async fn read_body(&self, mut response: Response) -> Result<Vec<u8>, AdminError> {
         let mut body = Vec::new();
-        while let Some(chunk) = response
-            .chunk()
-            .await
-            .map_err(|error| self.silence(error.into()))?
-        {
+        let broken_off = |error: reqwest::Error| self.no_answer(error.into());
+        while let Some(chunk) = response.chunk().await.map_err(broken_off)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                return Err(self.silence(anyhow!("the reply is over {MAX_REPLY_BYTES} bytes")));
+                return Err(self.no_answer(anyhow!("the reply is over {MAX_REPLY_BYTES} bytes")));
             }
             body.extend_from_slice(&chunk);
         }
         Ok(body)
     }
 
-    fn silence(&self, cause: anyhow::Error) -> AdminError {
+    fn no_answer(&self, cause: anyhow::Error) -> AdminError {
         AdminError::Unavailable(
             cause.context(format!("no answer from the bridge at {}", self.base)),
         )
     }
 
-    fn complaint(&self, status: StatusCode, body: &[u8]) -> AdminError {
+    fn error_in(&self, status: StatusCode, body: &[u8]) -> AdminError {
         let base = &self.base;
-        let Ok(ErrorBody {
-            error: ErrorDetail { message },
-        }) = serde_json::from_slice(body)
-        else {
-            return AdminError::Unavailable(anyhow!(
-                "{base} answered {status}, and not as an admin API does"
-            ));
-        };
-        match status {
-            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE => AdminError::Refused(message),
-            StatusCode::UNAUTHORIZED => AdminError::Unavailable(anyhow!(
-                "the bridge at {base} answered {status}; check {TOKEN_VARIABLE}"
-            )),
-            _ => AdminError::Unavailable(anyhow!(
-                "the bridge at {base} answered {status}: {message}"
-            )),
-        }
+        let message = serde_json::from_slice(body).map(|body: ErrorBody| body.error.message);
+        AdminError::Unavailable(match (status, message) {
+            (_, Err(_)) => anyhow!("{base} answered {status}, and not as an admin API does"),
+            (StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE, Ok(message)) => {
+                return AdminError::Refused(message);
+            }
+            (StatusCode::UNAUTHORIZED, _) => {
+                anyhow!("the bridge at {base} answered {status}; check {TOKEN_VARIABLE}")
+            }
+            (_, Ok(message)) => anyhow!("the bridge at {base} answered {status}: {message}"),
+        })
     }
 }
 
-async fn send_patiently(request: RequestBuilder) -> reqwest::Result<Response> {
+/// Sends the request, and again after each pause that a busy bridge asks for.
+async fn send_with_retries(request: RequestBuilder) -> reqwest::Result<Response> {
     let began = Instant::now();
     while let Some(attempt) = request.try_clone() {
         let response = attempt.send().await?;
@@ -223,13 +196,8 @@ async fn send_patiently(request: RequestBuilder) -> reqwest::Result<Response> {
 }
 
 fn pause_asked_for(response: &Response) -> Option<Duration> {
-    let seconds: u16 = response
-        .headers()
-        .get(RETRY_AFTER)?
-        .to_str()
-        .ok()?
-        .parse()
-        .ok()?;
+    let header = response.headers().get(RETRY_AFTER)?;
+    let seconds: u16 = header.to_str().ok()?.parse().ok()?;
     let is_busy = response.status() == StatusCode::SERVICE_UNAVAILABLE;
     is_busy.then(|| Duration::from_secs(seconds.max(1).into()))
 }

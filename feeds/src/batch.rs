@@ -47,28 +47,14 @@ pub fn group(changes: &[Purge]) -> Vec<Vec<usize>> {
     let mut full = Vec::new();
     let mut open: HashMap<_, OpenGroup> = HashMap::new();
     for (index, change) in changes.iter().enumerate() {
-        let Purge {
-            tenant,
-            caller,
-            namespace,
-            index_version,
-            documents,
-            keys,
-            soft,
-        } = change;
-        let group = open
-            .entry((
-                tenant,
-                caller,
-                namespace,
-                index_version,
-                documents.is_some(),
-                keys,
-                soft,
-            ))
-            .or_default();
+        // Changes merge if they differ in nothing but which documents they name.
+        let scope = Purge {
+            documents: change.documents.as_ref().map(|_| Vec::new()),
+            ..change.clone()
+        };
+        let group = open.entry(scope).or_default();
         // Changes without documents are identical within a group, and add nothing to its request.
-        if let Some(documents) = documents {
+        if let Some(documents) = &change.documents {
             let bytes = serde_json::to_vec(change).map_or(MAX_BYTES, |json| json.len());
             let fits = group.documents + documents.len() <= MAX_DOCUMENTS
                 && group.bytes + bytes <= MAX_BYTES;
@@ -90,11 +76,9 @@ pub fn group(changes: &[Purge]) -> Vec<Vec<usize>> {
 pub fn merge(changes: &[Purge], members: &[usize]) -> Purge {
     let mut merged = changes[members[0]].clone();
     if let Some(documents) = &mut merged.documents {
-        documents.extend(
-            members[1..]
-                .iter()
-                .flat_map(|&index| changes[index].documents.iter().flatten().cloned()),
-        );
+        for &index in &members[1..] {
+            documents.extend(changes[index].documents.iter().flatten().cloned());
+        }
     }
     merged
 }

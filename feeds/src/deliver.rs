@@ -9,6 +9,7 @@ use futures_util::{StreamExt, stream};
 use crate::admin::{Admin, AdminError};
 use crate::batch;
 use crate::metrics::FeedMetrics;
+use crate::progress::Interruption;
 use crate::purge::Purge;
 
 /// The longest that one batch may take.
@@ -32,10 +33,12 @@ pub struct Courier {
 impl Courier {
     /// On success every change is in force or refused. On an error, send the whole batch again:
     /// a part of it, sent later, could bring back a version that the rest has replaced.
-    pub async fn deliver(&self, changes: &[Purge]) -> anyhow::Result<Refusals> {
+    pub async fn deliver(&self, changes: &[Purge]) -> Result<Refusals, Interruption> {
         tokio::time::timeout(DEADLINE, self.deliver_in_order(changes))
             .await
-            .with_context(|| format!("the bridge took more than {DEADLINE:?} over one batch"))?
+            .with_context(|| format!("the bridge took more than {DEADLINE:?} over one batch"))
+            .flatten()
+            .map_err(Interruption::of_bridge)
     }
 
     async fn deliver_in_order(&self, changes: &[Purge]) -> anyhow::Result<Refusals> {
@@ -54,11 +57,9 @@ impl Courier {
                 .zip(&sent)
                 .any(|(&index, sent)| changes[index] != *sent);
             let settled = refused.is_empty() || !dropped_any;
-            refusals.extend(
-                refused
-                    .into_iter()
-                    .map(|(index, reason)| (live[index], reason)),
-            );
+            for (index, reason) in refused {
+                refusals.insert(live[index], reason);
+            }
             if settled {
                 return Ok(refusals);
             }
@@ -72,10 +73,8 @@ impl Courier {
         while !groups.is_empty() {
             let mut replies = stream::iter(std::mem::take(&mut groups))
                 .map(|members| async {
-                    (
-                        self.admin.purge(&batch::merge(changes, &members)).await,
-                        members,
-                    )
+                    let purge = batch::merge(changes, &members);
+                    (self.admin.purge(&purge).await, members)
                 })
                 .buffer_unordered(CONCURRENT_PURGES);
             while let Some((reply, members)) = replies.next().await {
@@ -91,11 +90,8 @@ impl Courier {
                         }
                     }
                     (Err(AdminError::Refused(_)), _) => {
-                        groups.extend(
-                            members
-                                .chunks(members.len().div_ceil(SPLIT_INTO))
-                                .map(Vec::from),
-                        );
+                        let size = members.len().div_ceil(SPLIT_INTO);
+                        groups.extend(members.chunks(size).map(Vec::from));
                     }
                 }
             }

@@ -11,15 +11,6 @@ use crate::deliver::Courier;
 use crate::metrics::FeedMetrics;
 use crate::progress::{FeedProgress, Interruption};
 
-pub trait ChangeSource {
-    /// Connects, and delivers batch after batch until something fails.
-    async fn follow(
-        &self,
-        courier: &Courier,
-        progress: &mut FeedProgress,
-    ) -> Result<Infallible, Interruption>;
-}
-
 #[derive(clap::Args)]
 pub struct FollowArgs {
     #[command(flatten)]
@@ -30,8 +21,13 @@ pub struct FollowArgs {
 }
 
 impl FollowArgs {
-    /// Follows `source` until SIGINT or SIGTERM. A batch under way stays in the source.
-    pub async fn run(self, source: impl ChangeSource) -> anyhow::Result<()> {
+    /// Runs a feed until SIGINT or SIGTERM. A batch under way stays in the source.
+    ///
+    /// `follow` connects, and delivers batch after batch until something fails. It is then called again.
+    pub async fn run(
+        self,
+        mut follow: impl AsyncFnMut(&Courier, &mut FeedProgress) -> Result<Infallible, Interruption>,
+    ) -> anyhow::Result<()> {
         let admin = self.admin.client()?;
         let metrics = match self.metrics {
             Some(address) => FeedMetrics::serve(address).await?,
@@ -41,14 +37,12 @@ impl FollowArgs {
         let courier = Courier { admin, metrics };
         let following = async {
             loop {
-                let Err(interruption) = source.follow(&courier, &mut progress).await;
+                let Err(interruption) = follow(&courier, &mut progress).await;
                 progress.back_off(interruption).await;
             }
         };
-        let (mut interrupt, mut terminate) = (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        );
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         tokio::select! {
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),

@@ -26,7 +26,7 @@ impl MadeIds {
         }
     }
 
-    pub fn read(&mut self, slots: &Made<usize>, event: Captures<'_>) {
+    pub fn read(&mut self, slots: &Made, event: Captures<'_>) {
         let own = match self.makes {
             Makes::Nothing => return,
             Makes::Parts | Makes::IfAsked => None,

@@ -21,7 +21,7 @@ pub struct Breakdown {
 }
 
 impl Breakdown {
-    pub fn read(&mut self, details: &Details<usize>, event: Captures<'_>) {
+    pub fn read(&mut self, details: &Details, event: Captures<'_>) {
         if self.model.is_none() {
             self.model = details
                 .model

@@ -9,7 +9,7 @@ use super::condition::{Condition, End, Test};
 use super::error::{Fault, Location};
 use super::item_shape::ItemShape;
 use super::reading::{Details, Made, Reading, Report, Slots, Sum, VersionSource};
-use super::values::{HeaderName, Several, read_as};
+use super::values::{HeaderName, Several, key_lines, read_as};
 use crate::json::{Paths, Pointer};
 
 /// In every key of format 1.
@@ -67,7 +67,7 @@ pub struct PresetAnswer {
     pub usual_session_ids: Vec<Pointer>,
     /// Usage in parts. A route's `llm_tokens` replaces this too.
     usage: Vec<WrittenParts>,
-    details: Details<Pointer>,
+    details: Details<Vec<Pointer>>,
     /// The request was at fault for an error inside a 200, so the backend has not failed.
     callers_fault_when: Option<Several<Condition>>,
     /// The event's text was retrieved or is canned.
@@ -95,7 +95,7 @@ pub struct PresetAnswer {
     #[serde(skip)]
     echoes: Vec<Condition>,
     /// Where an answer has the ids of objects that its call has made.
-    pub makes: Made<Pointer>,
+    pub makes: Made<Vec<Pointer>>,
 }
 
 impl PresetAnswer {
@@ -179,11 +179,11 @@ impl WrittenAnswer {
     pub fn validate(
         self,
         preset: &PresetAnswer,
-        key_lines: &[String],
+        preset_lines: &[String],
         stamp: u64,
         at: &Location,
     ) -> Result<Reading, Fault> {
-        let fingerprint = self.fingerprint(key_lines);
+        let fingerprint = self.fingerprint(preset_lines);
         let parts = if self.llm_tokens.is_some() {
             &[]
         } else {
@@ -249,8 +249,7 @@ impl WrittenAnswer {
             sought: slots.sought.into(),
         };
         let few = counted <= Paths::MOST_POINTERS;
-        at.clone()
-            .require(few, "too many different pointers", "use at most 50")?;
+        at.require(few, "too many different pointers", "use at most 50")?;
         Ok(reading)
     }
 
@@ -305,55 +304,44 @@ impl WrittenAnswer {
 
     /// The text must not change for a policy that an earlier release accepted.
     fn fingerprint(&self, preset_lines: &[String]) -> Vec<String> {
-        fn as_text<T: ToString>(items: &[T]) -> Vec<String> {
-            items.iter().map(T::to_string).collect()
-        }
         let documents = self.documents.as_ref().map(|documents| match documents {
-            Documents::None => as_text(&["none"]),
-            Documents::At(pointers) => as_text(pointers),
+            Documents::None => texts(&["none"]),
+            Documents::At(pointers) => texts(pointers),
         });
+        let document_versions = texts(self.document_versions.as_slice());
         let declared = |(name, declared): (&String, &Declared)| match declared {
-            Declared::ResponseHeader(header) => format!("{name} header {}", header.0),
+            Declared::ResponseHeader(header) => format!("{name} header {header}"),
             Declared::At(pointer) => format!("{name} at {pointer}"),
         };
+        let declared = self.versions.iter().flatten().map(declared).collect();
+        let output = self.output.as_ref().map(|_| texts(&self.output()));
+        let conditions = |written: &Option<Several<Condition>>| written.as_deref().map(texts);
+        let unusable_when = conditions(&self.unusable_when);
         let fields = [
             ("documents", documents),
-            (
-                "document_versions",
-                Some(as_text(self.document_versions.as_slice())),
-            ),
-            (
-                "declared",
-                Some(self.versions.iter().flatten().map(declared).collect()),
-            ),
-            (
-                "output",
-                self.output
-                    .as_ref()
-                    .map(|_| or_none(as_text(&self.output()))),
-            ),
-            ("error_when", self.error_when.as_deref().map(as_text)),
-            (
-                "unusable_when",
-                self.unusable_when.as_deref().map(as_text).map(or_none),
-            ),
-            ("done_when", self.done_when.as_deref().map(as_text)),
-            (
-                "unfinished_when",
-                self.unfinished_when.as_deref().map(as_text),
-            ),
-            ("session_ids", self.session_ids.as_deref().map(as_text)),
+            ("document_versions", Some(document_versions)),
+            ("declared", Some(declared)),
+            ("output", output.map(or_none)),
+            ("error_when", conditions(&self.error_when)),
+            ("unusable_when", unusable_when.map(or_none)),
+            ("done_when", conditions(&self.done_when)),
+            ("unfinished_when", conditions(&self.unfinished_when)),
+            ("session_ids", self.session_ids.as_deref().map(texts)),
         ];
-        let mut lines = as_text(&SESSION_KEY_LINES);
+        let mut lines = texts(&SESSION_KEY_LINES);
         for (field, written) in fields {
             let is_of_field = |line: &&String| line.split(' ').next() == Some(field);
             match written {
-                Some(items) => lines.extend(items.iter().map(|item| format!("{field} {item}"))),
+                Some(items) => lines.extend(key_lines(field, items)),
                 None => lines.extend(preset_lines.iter().filter(is_of_field).cloned()),
             }
         }
         lines
     }
+}
+
+fn texts<T: ToString>(items: &[T]) -> Vec<String> {
+    items.iter().map(T::to_string).collect()
 }
 
 /// An empty list turns the preset's rule off, which must show in the key.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::condition::Condition;
 use super::error::{Fault, Location};
 use super::source::{Question, Share, Source};
-use super::values::{Glob, HeaderName, Percent, Several, Span, Text, from_word};
+use super::values::{Glob, HeaderName, Percent, Several, Span, Text, from_word, key_lines};
 use crate::json::Pointer;
 
 /// These describe one exchange, or are set anew on each hit.
@@ -349,50 +349,22 @@ impl Cache {
     /// Everything here that decides which answer a request gets, for the key. The text must not
     /// change for a policy that an earlier release accepted.
     pub(super) fn fingerprint(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        lines.extend(
-            self.share
-                .sources()
-                .iter()
-                .map(|source| format!("share {source}")),
-        );
-        lines.extend(
-            self.headers
-                .iter()
-                .map(|name| format!("headers {}", name.0)),
-        );
-        lines.extend(
-            self.replay_headers
-                .iter()
-                .map(|name| format!("replay {}", name.0)),
-        );
-        lines.extend(
-            self.ignore
-                .iter()
-                .map(|pointer| format!("ignore {pointer}")),
-        );
-        lines.extend(
-            self.versions
-                .iter()
-                .map(|(name, v)| format!("version {} {name} {}", name.len(), v.0)),
-        );
-        lines.extend(
-            self.normalize()
-                .iter()
-                .map(|step| format!("normalize {}", *step as u8)),
-        );
-        lines.extend(
-            self.conversation
-                .iter()
-                .map(|c| format!("conversation {} {}", c.window(), c.id)),
-        );
-        // So that taking one of these out again withdraws the answers that it let in.
-        lines.extend((self.ignore_cookies.iter()).map(|name| format!("ignore_cookies {}", name.0)));
-        lines.extend(
-            (self.ignore_cache_control.iter())
-                .map(|directive| format!("ignore_cache_control {}", <&str>::from(directive))),
-        );
-        lines.extend((self.session_ids.iter()).map(|source| format!("session {source}")));
-        lines
+        let version = |(name, value): (&String, &Text)| format!("{} {name} {value}", name.len());
+        let conversation = |c: &Conversation| format!("{} {}", c.window(), c.id);
+        let directives = self.ignore_cache_control.iter().map(<&str>::from);
+        [
+            key_lines("share", self.share.sources()),
+            key_lines("headers", &self.headers),
+            key_lines("replay", &self.replay_headers),
+            key_lines("ignore", &self.ignore),
+            key_lines("version", self.versions.iter().map(version)),
+            key_lines("normalize", self.normalize().iter().map(|&step| step as u8)),
+            key_lines("conversation", self.conversation.iter().map(conversation)),
+            // So that taking one of these out again withdraws the answers that it let in.
+            key_lines("ignore_cookies", &self.ignore_cookies),
+            key_lines("ignore_cache_control", directives),
+            key_lines("session", &self.session_ids),
+        ]
+        .concat()
     }
 }

@@ -156,11 +156,11 @@ impl Location {
     }
 
     /// Fails, here, unless `holds`.
-    pub fn require(self, holds: bool, problem: &str, fix: &str) -> Result<(), Fault> {
+    pub fn require(&self, holds: bool, problem: &str, fix: &str) -> Result<(), Fault> {
         if holds {
             Ok(())
         } else {
-            Err(wrong(problem, fix).at(self))
+            Err(wrong(problem, fix).at(self.clone()))
         }
     }
 }

@@ -79,13 +79,15 @@ impl<'de> Deserialize<'de> for Override {
 
 pub type WrittenOverrides = BTreeMap<String, BTreeMap<String, Override>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Unit {
-    Requests,
-    LlmTokens,
-    Spend,
-    Concurrent,
+/// The one amount that a limit has. [`Unit`] is the same choice without the number.
+#[derive(Clone, Copy, strum::EnumDiscriminants)]
+#[strum_discriminants(name(Unit), vis(pub), derive(strum::IntoStaticStr))]
+#[strum_discriminants(strum(serialize_all = "snake_case"), doc = "What a limit counts.")]
+enum WrittenAmount {
+    Requests(RateOrCount),
+    LlmTokens(RateOrCount),
+    Spend(Decimal),
+    Concurrent(NonZeroU64),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -140,6 +142,7 @@ impl Limit {
         !self.plans.is_empty()
     }
 
+    /// The quota that an override gives in place of the standard one. `None` is unlimited.
     pub(super) fn replacement(
         &self,
         written: &Override,
@@ -150,7 +153,7 @@ impl Limit {
         };
         let fix = "define another limit; only the amount and the burst can be replaced";
         let same_buckets = amount.per.is_none() && !amount.all_tenants;
-        at.clone().require(
+        at.require(
             same_buckets,
             "`per` and `all_tenants` belong to the limit",
             fix,
@@ -168,11 +171,7 @@ impl Limit {
                 "tenants do not queue against each other here",
                 fix,
             )?;
-            if amount.unit(&at).is_err()
-                && amount.concurrent.is_none()
-                && amount.burst.is_none()
-                && amount.each.is_none()
-            {
+            if amount.amounts().is_empty() && amount.burst.is_none() && amount.each.is_none() {
                 return Ok(Some(Quota {
                     weight: Some(weight),
                     ..self.standard
@@ -182,15 +181,13 @@ impl Limit {
         let problem = "all tenants share this limit's bucket, so it has one size";
         let fix =
             "write unlimited to exempt them, or give them a `weight` in its queue, or remove this";
-        at.clone()
-            .require(!self.all_tenants || self.per.is_some(), problem, fix)?;
+        at.require(!self.all_tenants || self.per.is_some(), problem, fix)?;
         let same_period = amount.each.is_none_or(|each| Some(each.0) == self.each);
         at.field("each")
             .require(same_period, "the period belongs to the limit", "remove it")?;
         let fix = format!("write `{}`", <&str>::from(self.unit));
-        let same_unit = amount.unit(&at)? == self.unit;
-        at.clone()
-            .require(same_unit, "the limit counts something else", &fix)?;
+        let same_unit = Unit::from(amount.amount(&at)?) == self.unit;
+        at.require(same_unit, "the limit counts something else", &fix)?;
         Ok(Some(Quota {
             weight: amount.weight,
             ..amount.quota(self.each.is_some(), &at)?
@@ -199,21 +196,27 @@ impl Limit {
 }
 
 impl WrittenLimit {
-    fn unit(&self, at: &Location) -> Result<Unit, Fault> {
-        match (self.requests, self.llm_tokens, self.spend, self.concurrent) {
-            (Some(_), None, None, None) => Ok(Unit::Requests),
-            (None, Some(_), None, None) => Ok(Unit::LlmTokens),
-            (None, None, Some(_), None) => Ok(Unit::Spend),
-            (None, None, None, Some(_)) => Ok(Unit::Concurrent),
-            _ => {
-                let fix = "give exactly one of requests, llm_tokens, spend and concurrent";
-                Err(wrong("not one amount", fix).at(at.clone()))
-            }
-        }
+    fn amounts(&self) -> Vec<WrittenAmount> {
+        let amounts = [
+            self.requests.map(WrittenAmount::Requests),
+            self.llm_tokens.map(WrittenAmount::LlmTokens),
+            self.spend.map(WrittenAmount::Spend),
+            self.concurrent.map(WrittenAmount::Concurrent),
+        ];
+        amounts.into_iter().flatten().collect()
+    }
+
+    fn amount(&self, at: &Location) -> Result<WrittenAmount, Fault> {
+        let [amount] = self.amounts()[..] else {
+            let fix = "give exactly one of requests, llm_tokens, spend and concurrent";
+            return Err(wrong("not one amount", fix).at(at.clone()));
+        };
+        Ok(amount)
     }
 
     fn quota(&self, is_budget: bool, at: &Location) -> Result<Quota, Fault> {
-        let at_amount = at.field(self.unit(at)?.into());
+        use WrittenAmount::{Concurrent, LlmTokens, Requests, Spend};
+        let amount = self.amount(at)?;
         let budget = |budget| Quota {
             budget,
             ..Quota::default()
@@ -223,19 +226,21 @@ impl WrittenLimit {
             burst: self.burst.map_or(count, NonZeroU64::get),
             ..Quota::default()
         };
-        let quota = match (self.requests.or(self.llm_tokens), self.spend, is_budget) {
-            (Some(RateOrCount::Rate(rate)), _, false) => Ok(bucket(Some(rate), rate.count)),
-            (Some(RateOrCount::Count(count)), _, true) => Ok(budget(Amount::of_count(count))),
-            (None, Some(spend), true) => Ok(budget(spend.0)),
-            (None, None, false) => Ok(bucket(None, self.concurrent.map_or(0, NonZeroU64::get))),
-            (Some(RateOrCount::Count(_)), _, false) => Err(Rate::not_one()),
-            (Some(RateOrCount::Rate(_)), _, true) => {
-                Err(wrong("a budget has no rate", "write a plain number"))
-            }
-            (None, Some(_), false) => Err(wrong("a budget needs its period", "add `each: month`")),
-            (None, None, true) => Err(wrong("concurrency has no period", "remove `each`")),
+        let quota = match (amount, is_budget) {
+            (Requests(count) | LlmTokens(count), _) => match (count, is_budget) {
+                (RateOrCount::Rate(rate), false) => Ok(bucket(Some(rate), rate.count)),
+                (RateOrCount::Rate(_), true) => {
+                    Err(wrong("a budget has no rate", "write a plain number"))
+                }
+                (RateOrCount::Count(count), true) => Ok(budget(Amount::of_count(count))),
+                (RateOrCount::Count(_), false) => Err(Rate::not_one()),
+            },
+            (Spend(spend), true) => Ok(budget(spend.0)),
+            (Spend(_), false) => Err(wrong("a budget needs its period", "add `each: month`")),
+            (Concurrent(slots), false) => Ok(bucket(None, slots.get())),
+            (Concurrent(_), true) => Err(wrong("concurrency has no period", "remove `each`")),
         };
-        let quota = quota.map_err(|wrong| wrong.at(at_amount))?;
+        let quota = quota.map_err(|wrong| wrong.at(at.field(Unit::from(amount).into())))?;
         let problem = if is_budget {
             "a budget has no burst"
         } else {
@@ -247,7 +252,7 @@ impl WrittenLimit {
             "remove it",
         )?;
         let fix = format!("write at most {LARGEST_COUNT}");
-        at.clone().require(
+        at.require(
             quota.burst.max(quota.budget.whole) <= LARGEST_COUNT,
             "too large",
             &fix,
@@ -283,7 +288,7 @@ pub fn validate(
         limits.push(Limit {
             name,
             queue: limit.queue,
-            unit: limit.unit(&at)?,
+            unit: limit.amount(&at)?.into(),
             standard: limit.quota(limit.each.is_some(), &at)?,
             each: limit.each.map(|each| each.0),
             per: limit.per,
@@ -296,8 +301,7 @@ pub fn validate(
         for (who, amounts) in overrides {
             let at = Location::default().field(section).field(who);
             let fix = "use 1 to 256 bytes of text, other than *; `limits` holds the defaults";
-            at.clone()
-                .require(is_tenant_name(who), "no request can have this name", fix)?;
+            at.require(is_tenant_name(who), "no request can have this name", fix)?;
             for (name, amount) in amounts {
                 let index = position(&limits, name, at.field(name))?;
                 if let Some(limit) = limits.get_mut(index) {

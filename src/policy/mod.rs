@@ -206,8 +206,8 @@ impl Policy {
     }
 
     pub fn refresh_clusters(&self) -> Vec<&str> {
-        let caches = self.routes.iter().filter_map(|route| route.cache.as_ref());
-        let mut names: Vec<_> = caches
+        let mut names: Vec<_> = self
+            .caches()
             .filter_map(|c| c.refresh_cluster.as_deref())
             .collect();
         names.sort_unstable();
@@ -237,10 +237,11 @@ impl Policy {
     /// For the project's own command. It may change freely.
     #[doc(hidden)]
     pub fn has_live_streams(&self) -> bool {
-        self.routes
-            .iter()
-            .flat_map(|route| &route.cache)
-            .any(|cache| cache.live)
+        self.caches().any(|cache| cache.live)
+    }
+
+    fn caches(&self) -> impl Iterator<Item = &Cache> {
+        self.routes.iter().flat_map(|route| &route.cache)
     }
 
     pub(crate) fn has_budgets(&self) -> bool {
@@ -262,13 +263,9 @@ impl Policy {
 
     /// The longest that a request waits, for the answer to an identical one or for a slot.
     pub fn longest_wait(&self) -> Duration {
-        let caches = self.routes.iter().filter_map(|route| route.cache.as_ref());
-        let queues = self
-            .routes
-            .iter()
-            .flat_map(|route| &route.limits)
-            .filter_map(|limit| limit.queue);
-        caches
+        let limits = self.routes.iter().flat_map(|route| &route.limits);
+        let queues = limits.filter_map(|limit| limit.queue);
+        self.caches()
             .map(Cache::wait)
             .chain(queues.map(|queue| queue.wait()))
             .max()

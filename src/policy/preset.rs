@@ -132,12 +132,9 @@ impl Presets {
     }
 
     /// For any route that leads to a provider's API, whichever its own preset is.
-    pub fn objects_made(&self) -> Made<Pointer> {
-        (self
-            .rules
-            .get("providers")
-            .map(|rules| rules.answer.makes.clone()))
-        .unwrap_or_default()
+    pub fn objects_made(&self) -> Made<Vec<Pointer>> {
+        let rules = self.rules.get("providers");
+        rules.map_or_else(Made::default, |rules| rules.answer.makes.clone())
     }
 
     pub fn get(&self, api: Api) -> Preset {
@@ -145,17 +142,13 @@ impl Presets {
         let [mut preset, every] =
             [name, "every"].map(|name| self.rules.get(name).cloned().unwrap_or_default());
         let is_session = |pointer: &Pointer| !preset.not_sessions.contains(pointer);
+        let sessions = every.sessions.into_iter().filter(is_session);
+        let ids = every.answer.usual_session_ids.into_iter();
+        preset.sessions.extend(sessions);
         preset
-            .sessions
-            .extend(every.sessions.into_iter().filter(is_session));
-        let is_session = |pointer: &Pointer| !preset.not_sessions.contains(pointer);
-        (preset.answer.usual_session_ids).extend(
-            every
-                .answer
-                .usual_session_ids
-                .into_iter()
-                .filter(is_session),
-        );
+            .answer
+            .usual_session_ids
+            .extend(ids.filter(is_session));
         preset.key_lines = self.key_lines.get(name).cloned().unwrap_or_default();
         preset.stamp = self.stamp;
         preset

@@ -27,9 +27,9 @@ pub struct Reading {
     pub versions: Vec<(String, VersionSource)>,
     /// Each is one way in which a backend reports the same call.
     pub usage: Vec<Report>,
-    pub details: Details<Slot>,
+    pub details: Details,
     /// Empty unless the route guards objects.
-    pub made: Made<Slot>,
+    pub made: Made,
     pub output: Vec<Check>,
     pub error_when: Vec<Check>,
     pub unusable_when: Vec<Check>,
@@ -74,59 +74,27 @@ pub enum Report {
 }
 
 /// Where an answer says more about its usage than how large it is. Of several places, the largest count wins.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Details<T> {
-    pub model: Vec<T>,
+pub struct Details<Places = Vec<Slot>> {
+    pub model: Places,
     /// The whole prompt, where `usage` does not tell it.
-    pub input: Vec<T>,
-    pub cached_input: Vec<T>,
+    pub input: Places,
+    pub cached_input: Places,
     /// With `cache_write_long`.
-    pub cache_write: Vec<T>,
-    pub cache_write_long: Vec<T>,
-    pub reasoning: Vec<T>,
-}
-
-impl<T> Default for Details<T> {
-    fn default() -> Self {
-        let [
-            model,
-            input,
-            cached_input,
-            cache_write,
-            cache_write_long,
-            reasoning,
-        ] = Default::default();
-        Self {
-            model,
-            input,
-            cached_input,
-            cache_write,
-            cache_write_long,
-            reasoning,
-        }
-    }
+    pub cache_write: Places,
+    pub cache_write_long: Places,
+    pub reasoning: Places,
 }
 
 /// Where an answer has the ids of the objects that its call has made.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Made<T> {
+pub struct Made<Places = Vec<Slot>> {
     /// Of the object that the answer describes.
-    pub own: Vec<T>,
-    pub expiring: Vec<T>,
-    pub lasting: Vec<T>,
-}
-
-impl<T> Default for Made<T> {
-    fn default() -> Self {
-        let [own, expiring, lasting] = Default::default();
-        Self {
-            own,
-            expiring,
-            lasting,
-        }
-    }
+    pub own: Places,
+    pub expiring: Places,
+    pub lasting: Places,
 }
 
 /// Values that a pointer names either one by one or as an array.
@@ -189,7 +157,7 @@ impl Slots {
         }
     }
 
-    pub fn details(&mut self, written: &Details<Pointer>) -> Details<Slot> {
+    pub fn details(&mut self, written: &Details<Vec<Pointer>>) -> Details {
         Details {
             model: self.each(&written.model),
             input: self.each(&written.input),
@@ -200,7 +168,7 @@ impl Slots {
         }
     }
 
-    pub fn made(&mut self, written: &Made<Pointer>) -> Made<Slot> {
+    pub fn made(&mut self, written: &Made<Vec<Pointer>>) -> Made {
         Made {
             own: self.each(&written.own),
             expiring: self.each(&written.expiring),

@@ -23,7 +23,7 @@ use super::preset::{Api, Presets};
 use super::queue::Priority;
 use super::reading::Reading;
 use super::source::{Question, Source};
-use super::values::{HeaderName, LARGEST_COUNT, Name, Several, Span, Text, from_word};
+use super::values::{HeaderName, LARGEST_COUNT, Name, Several, Span, Text, from_word, key_lines};
 use crate::json::{Paths, Pointer};
 
 const DEFAULT_RESERVE: u64 = 1000;
@@ -215,31 +215,26 @@ impl WrittenRoute {
         around: &Surroundings<'_>,
     ) -> Result<Route, Fault> {
         let tenant = self.tenant.as_ref().or(around.tenant);
-        let account = self.account(tenant, served, around);
+        let mut account = self.account(tenant, served, around);
         let needs_guard = |account: &mut ProviderAccount| {
             self.mode == Mode::Shadow
                 && (account.objects.is_some() || account.passes_only_free_calls)
         };
-        let mut own = account;
-        let guard = match own.take_if(needs_guard) {
-            Some(account) => {
-                own = Some(ProviderAccount::unguarded(
-                    &account.key_variable,
-                    Vec::new(),
-                ));
-                let guard = self
-                    .bare()
-                    .with_account(Some(account), index, served, around)?;
-                Some(Rc::new(Route {
-                    only_guards: true,
-                    ..guard
-                }))
-            }
-            None => None,
-        };
+        let mut guard = None;
+        if let Some(guarded) = account.take_if(needs_guard) {
+            account = Some(ProviderAccount::unguarded(
+                &guarded.key_variable,
+                Vec::new(),
+            ));
+            let mut route = self
+                .bare()
+                .with_account(Some(guarded), index, served, around)?;
+            route.only_guards = true;
+            guard = Some(Rc::new(route));
+        }
         Ok(Route {
             guard,
-            ..self.with_account(own, index, served, around)?
+            ..self.with_account(account, index, served, around)?
         })
     }
 
@@ -302,9 +297,7 @@ impl WrittenRoute {
         };
         let nameable = !matches!(&tenant, Source::Value(name) if !is_tenant_name(name));
         let fix = "use at most 256 bytes of text, other than *, . and ..";
-        tenant_at
-            .clone()
-            .require(nameable, "not a tenant's name", fix)?;
+        tenant_at.require(nameable, "not a tenant's name", fix)?;
 
         let limits = self.named_limits(around.limits, &at.field("limits"))?;
         let only_guards = self.cache.is_none() && limits.is_empty() && account.is_none();
@@ -321,18 +314,14 @@ impl WrittenRoute {
         }
         let api = self.api.unwrap_or_default();
         let mut preset = around.presets.get(api);
-        let passes_only_free_calls = account
-            .as_ref()
-            .is_some_and(|account| account.passes_only_free_calls);
-        if passes_only_free_calls {
-            let providers = around.presets.get(Api::OpenaiChat);
-            (preset.generates, preset.free) = (providers.generates, providers.free);
-        }
-        if account
-            .as_ref()
-            .is_some_and(|account| account.objects.is_some())
-        {
-            preset.answer.makes = around.presets.objects_made();
+        if let Some(account) = &account {
+            if account.passes_only_free_calls {
+                let providers = around.presets.get(Api::OpenaiChat);
+                (preset.generates, preset.free) = (providers.generates, providers.free);
+            }
+            if account.objects.is_some() {
+                preset.answer.makes = around.presets.objects_made();
+            }
         }
         preset
             .answer
@@ -370,19 +359,19 @@ impl WrittenRoute {
             preset.sessions.retain(|session| !is_ignored(session));
         }
         if self.cache.as_ref().is_some_and(|cache| cache.live) {
-            let at = || at.field("cache").field("live");
-            at().require(
+            let at = at.field("cache").field("live");
+            at.require(
                 around.holds_headers,
                 "a request can be sent to the relay only while its headers are held",
                 "remove this, or `hold_headers: false`",
             )?;
-            at().require(
+            at.require(
                 !reading.done_when.is_empty(),
                 "this route stores no streams",
                 "give it an `api` that streams, or `answer.done_when`",
             )?;
             let is_versioned = !reading.versions.is_empty() || reading.document_versions.is_some();
-            at().require(
+            at.require(
                 !is_versioned,
                 "an answer's versions are judged only once it is whole",
                 "remove this, or the versions under `answer`",
@@ -484,8 +473,7 @@ impl WrittenRoute {
     fn named_limits(&self, all: &[Rc<Limit>], at: &Location) -> Result<Vec<Rc<Limit>>, Fault> {
         let names = self.limits.as_deref().unwrap_or_default();
         let fix = format!("name at most {MOST_LIMITS}");
-        at.clone()
-            .require(names.len() <= MOST_LIMITS, "too many", &fix)?;
+        at.require(names.len() <= MOST_LIMITS, "too many", &fix)?;
         let mut limits: Vec<Rc<Limit>> = Vec::new();
         for (index, name) in names.iter().enumerate() {
             let found = limits::position(all, name, at.item(index))?;
@@ -597,16 +585,8 @@ impl Route {
         let mut lines = self.reading.fingerprint.clone();
         lines.extend(self.cache.iter().flat_map(Cache::fingerprint));
         lines.push(format!("tenant {}", self.tenant));
-        lines.extend(
-            self.question
-                .iter()
-                .map(|question| format!("question {question}")),
-        );
-        lines.extend(
-            self.namespace
-                .iter()
-                .map(|source| format!("namespace {source}")),
-        );
+        lines.extend(key_lines("question", &self.question));
+        lines.extend(key_lines("namespace", &self.namespace));
         // The order of a list in the policy changes no answer.
         lines.sort();
         lines.dedup();

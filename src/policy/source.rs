@@ -56,17 +56,17 @@ impl Source {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Header(name) => write!(f, "header {}", name.0),
-            Self::Cookie(name) => write!(f, "cookie {}", name.0),
-            Self::Claim(name) => write!(f, "claim {}", name.0),
+            Self::Header(name) => write!(f, "header {name}"),
+            Self::Cookie(name) => write!(f, "cookie {name}"),
+            Self::Claim(name) => write!(f, "claim {name}"),
             Self::Metadata(path) => {
                 f.write_str("metadata")?;
                 path.steps().try_for_each(|step| write!(f, " {step}"))
             }
-            Self::Query(name) => write!(f, "query {}", name.0),
-            Self::Param(name) => write!(f, "param {}", name.0),
+            Self::Query(name) => write!(f, "query {name}"),
+            Self::Param(name) => write!(f, "param {name}"),
             Self::Body(pointer) => write!(f, "body {pointer}"),
-            Self::Value(text) => write!(f, "value {}", text.0),
+            Self::Value(text) => write!(f, "value {text}"),
             Self::Caller => f.write_str("caller"),
             Self::ClientIp => f.write_str("client_ip"),
         }
@@ -169,7 +169,7 @@ impl fmt::Display for Question {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Body(pointer) => write!(f, "body {pointer}"),
-            Self::Query { query } => write!(f, "query {}", query.0),
+            Self::Query { query } => write!(f, "query {query}"),
         }
     }
 }

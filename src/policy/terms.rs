@@ -19,11 +19,11 @@ const LARGEST_ANNOUNCED: usize = 4 << 20;
 /// The JSON that a filter announces.
 pub fn announcement(mut policy: BTreeMap<String, Value>) -> String {
     policy.retain(|name, _| SECTIONS.contains(&&**name));
-    let as_text = |policy: &BTreeMap<_, _>| serde_json::to_string(policy).unwrap_or_default();
-    if as_text(&policy).len() > LARGEST_ANNOUNCED {
+    let json = |policy: &BTreeMap<_, _>| serde_json::to_string(policy).unwrap_or_default();
+    if json(&policy).len() > LARGEST_ANNOUNCED {
         policy.remove("tenants");
     }
-    as_text(&policy)
+    json(&policy)
 }
 
 #[derive(Default)]
@@ -31,7 +31,6 @@ pub struct Terms {
     /// In the order of their names.
     pub limits: Vec<Rc<Limit>>,
     pub plans: BTreeSet<String>,
-
     pub has_prices: bool,
 }
 
@@ -61,7 +60,6 @@ impl Terms {
         Some(Self {
             limits: limits.into_iter().map(Rc::new).collect(),
             plans: written.plans.into_keys().collect(),
-
             has_prices: !written.prices.is_empty(),
         })
     }
@@ -72,13 +70,8 @@ impl Terms {
         struct Zoned {
             time_zone: Zone,
         }
-        Some(
-            serde_json::from_str::<Zoned>(json)
-                .ok()?
-                .time_zone
-                .0
-                .to_owned(),
-        )
+        let Zoned { time_zone } = serde_json::from_str(json).ok()?;
+        Some(time_zone.0.to_owned())
     }
 
     /// Adds what only another gateway's policy has.

@@ -1,5 +1,6 @@
 //! The single values of a policy: durations, sizes, rates, names. Each is checked as it is read.
 
+use std::fmt::{self, Display};
 use std::ops::Deref;
 use std::str::FromStr;
 use std::time::Duration;
@@ -84,6 +85,12 @@ pub fn word<T: FromStr + strum::VariantNames>(text: &str) -> Result<T, Wrong> {
 /// Reads a value that has several shapes, once its shape is known.
 pub fn read_as<T: DeserializeOwned, E: Error>(value: Value) -> Result<T, E> {
     T::deserialize(value).map_err(E::custom)
+}
+
+/// A line `FIELD VALUE` for each value, for a route's digest. They join the key, so they must not change.
+pub fn key_lines(field: &str, values: impl IntoIterator<Item: Display>) -> Vec<String> {
+    let line = |value| format!("{field} {value}");
+    values.into_iter().map(line).collect()
 }
 
 /// A list, or its only item.
@@ -300,6 +307,12 @@ macro_rules! text_type {
 
             fn deref(&self) -> &str {
                 &self.0
+            }
+        }
+
+        impl Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
             }
         }
     };

@@ -107,8 +107,8 @@ impl Backends {
     }
 
     /// Set-ups that work, but seldom as their operator hopes.
-    pub fn doubts(&self, policy: &Policy) -> Vec<String> {
-        let doubt = |route: RouteOutline<'_>| {
+    pub fn warnings(&self, policy: &Policy) -> Vec<String> {
+        let warning = |route: RouteOutline<'_>| {
             let base_path = &self
                 .by_route
                 .get(route.name)
@@ -126,7 +126,7 @@ impl Backends {
         policy
             .route_outlines()
             .into_iter()
-            .filter_map(doubt)
+            .filter_map(warning)
             .collect()
     }
 }
@@ -271,25 +271,19 @@ fn cluster_name(route: Option<&str>) -> String {
     })
 }
 
+/// Refuses a flag whose `ROUTE=` is not in the policy.
 fn check_names(flags: &BackendFlags, routes: &[RouteOutline<'_>]) -> Result<()> {
     let known = Vec::from_iter(routes.iter().map(|route| route.name));
-    let named = (flags.targets.keys().map(|route| ("--backend", route)))
-        .chain(flags.keys.keys().map(|route| ("--backend-key", route)))
-        .chain(
-            flags
-                .key_headers
-                .keys()
-                .map(|route| ("--backend-key-header", route)),
-        );
-    for (flag, route) in named {
-        if let Some(name) = route.as_deref().filter(|name| !known.contains(name)) {
-            bail!(
-                "{flag}: the policy has no route {name:?}. Its routes: {}",
-                known.join(", ")
-            );
+    let check = |flag: &str, route: &Option<String>| match route.as_deref() {
+        Some(name) if !known.contains(&name) => {
+            let known = known.join(", ");
+            bail!("{flag}: the policy has no route {name:?}. Its routes: {known}")
         }
-    }
-    Ok(())
+        _ => Ok(()),
+    };
+    (flags.targets.keys()).try_for_each(|route| check("--backend", route))?;
+    (flags.keys.keys()).try_for_each(|route| check("--backend-key", route))?;
+    (flags.key_headers.keys()).try_for_each(|route| check("--backend-key-header", route))
 }
 
 /// The file of certificate authorities that a backend's certificate is checked against.

@@ -247,20 +247,15 @@ fn filter_variables(
     files: &GatewayFiles,
     deployment: &Deployment,
 ) -> Result<BTreeMap<&'static str, String>> {
-    let gateway = Some(&files.for_filter).filter(|gateway| **gateway != Gateway::default());
-    let variables = [
-        (
-            GATEWAY_VARIABLE,
-            gateway.map(serde_json::to_string).transpose()?,
-        ),
-        (
-            NAME_ROUTES_VARIABLE,
-            files.backends.needs_route_names.then(|| "true".to_owned()),
-        ),
-        (SECRET_VARIABLE, deployment.bridge_secret.clone()),
-    ];
-    Ok(variables
-        .into_iter()
-        .filter_map(|(name, value)| Some((name, value?)))
-        .collect())
+    let mut variables = BTreeMap::new();
+    if files.for_filter != Gateway::default() {
+        variables.insert(GATEWAY_VARIABLE, serde_json::to_string(&files.for_filter)?);
+    }
+    if files.backends.needs_route_names {
+        variables.insert(NAME_ROUTES_VARIABLE, "true".to_owned());
+    }
+    if let Some(secret) = &deployment.bridge_secret {
+        variables.insert(SECRET_VARIABLE, secret.clone());
+    }
+    Ok(variables)
 }

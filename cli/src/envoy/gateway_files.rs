@@ -53,10 +53,10 @@ impl GatewayFiles {
         }
         let backends = Backends::plan(backends, &policy.policy, &claim_headers)?;
         if let Some(listen) = listen {
-            keep_strangers_out(&policy.policy, listen)?;
+            check_exposure(&policy.policy, listen)?;
         }
-        for doubt in backends.doubts(&policy.policy) {
-            eprintln!("warning: {doubt}");
+        for warning in backends.warnings(&policy.policy) {
+            eprintln!("warning: {warning}");
         }
         Ok(Self {
             policy,
@@ -84,7 +84,8 @@ impl GatewayFiles {
     }
 }
 
-fn keep_strangers_out(policy: &Policy, listen: SocketAddr) -> Result<()> {
+/// Refuses to listen beyond loopback if some route trusts clients that nothing has checked.
+fn check_exposure(policy: &Policy, listen: SocketAddr) -> Result<()> {
     let routes = policy.route_outlines();
     match routes
         .iter()

@@ -1,6 +1,5 @@
 //! `ragweir init`: a first policy, a first tenant's key, and what to type next.
 
-mod companions;
 mod starters;
 
 use std::fs::OpenOptions;
@@ -46,7 +45,7 @@ pub fn run(args: InitArgs) -> Result<()> {
     let different = apis.filter(|&(index, api)| !args.apis[..index].contains(api));
     let variables = json!({
         "starters": Vec::from_iter(different.map(|(_, &api)| Starter::of(api))),
-        "companions": companions::of(&args.apis),
+        "apis": Vec::from_iter(args.apis.iter().map(<&str>::from)),
         "policy_file": POLICY_FILE,
         "keys_file": KEYS_FILE,
         "tenant": TENANT,

@@ -24,10 +24,8 @@ impl EnvoyAdmin {
     }
 
     pub async fn values(&self, names: &str) -> Vec<String> {
-        let query = url::form_urlencoded::Serializer::new(String::new())
-            .append_pair("filter", names)
-            .finish();
-        let page = self.get(&format!("/stats?{query}")).await;
+        let request = || self.0.get("http://envoy/stats").query(&[("filter", names)]);
+        let page = probe::first_success(request).await;
         let value = |line: &str| Some(line.split_once(": ")?.1.trim_matches('"').to_owned());
         page.lines().filter_map(value).collect()
     }

@@ -172,10 +172,8 @@ async fn start(
         workers: args.envoy.workers()?,
     };
     std::fs::write(&deployment.wasm, crate::wasm::MODULE)?;
-    let (envoy, own_address) = (
-        EnvoyAdmin::new(&deployment.admin_socket)?,
-        deployment.own_address(),
-    );
+    let envoy = EnvoyAdmin::new(&deployment.admin_socket)?;
+    let own_address = deployment.own_address();
     let shown_socket = deployment.admin_socket.display().to_string();
     let config = WatchedConfig::write(files, (args.gateway, backends), deployment, directory)?;
     let bridge = tokio::spawn(bridge.run(std::future::pending()));
@@ -219,14 +217,11 @@ async fn start_stores(
     if let Some(url) = &bridge.redis {
         return Ok(format!("redis={}", redis::without_credentials(url)));
     }
-    let opened = bridge
-        .control_redis
-        .is_none()
-        .then(|| args.data.open(&args.gateway.policy));
-    let data = opened
-        .transpose()?
-        .flatten()
-        .map(|opened| data.get_or_init(|| opened));
+    let opened = match bridge.control_redis {
+        None => args.data.open(&args.gateway.policy)?,
+        Some(_) => None,
+    };
+    let data = opened.map(|opened| data.get_or_init(|| opened));
     let url = redis::start(&directory.join("redis.sock"), None, children).await?;
     let mut shown = format!("redis={}", bridge.redis.insert(url));
     if let Some(data) = data {

@@ -15,7 +15,6 @@ pub async fn until<T>(attempt: impl AsyncFn() -> Option<T>) -> T {
 }
 
 pub fn client() -> ClientBuilder {
-    ragweir_bridge::internal::install_tls_provider();
     Client::builder()
         .no_proxy()
         .tls_certs_only([])

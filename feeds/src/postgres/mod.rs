@@ -8,7 +8,6 @@ mod setup;
 mod tls;
 mod url;
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use self::connection::PostgresConnection;
@@ -17,8 +16,8 @@ use self::review::Reviewer;
 use self::setup::SetupArgs;
 use self::url::Database;
 use crate::deliver::Courier;
-use crate::follow::{ChangeSource, FollowArgs, period};
-use crate::progress::{FeedProgress, Interruption};
+use crate::follow::{FollowArgs, period};
+use crate::progress::FeedProgress;
 
 /// How soon to ask again for the turn. Its holder may die, and nothing would announce that.
 const STANDBY_PAUSE: Duration = Duration::from_millis(250);
@@ -50,48 +49,29 @@ impl PostgresArgs {
             return setup.run().await;
         }
         let database = Database::from_flag_or_environment(self.database)?;
-        self.follow
-            .run(Postgres {
-                database,
-                poll: self.poll,
-                reviewer: Reviewer::new(self.poll),
-            })
-            .await
-    }
-}
-
-struct Postgres {
-    database: Database,
-    poll: Duration,
-    reviewer: Reviewer,
-}
-
-impl ChangeSource for Postgres {
-    async fn follow(
-        &self,
-        courier: &Courier,
-        progress: &mut FeedProgress,
-    ) -> Result<Infallible, Interruption> {
-        let mut connection = PostgresConnection::open(&self.database).await?;
-        // Listening starts before the first read, so that no commit falls between the two.
-        outbox::listen(&connection.client).await?;
-        loop {
-            if courier.metrics.are_served() {
-                courier
-                    .metrics
-                    .set_backlog(outbox::backlog(&connection.client).await?);
-            }
-            match outbox::take_turn(&mut connection.client, courier, &self.reviewer).await? {
-                OutboxTurn::Delivered(changes) => progress.advanced(changes),
-                OutboxTurn::Empty => {
-                    progress.advanced(0);
-                    connection.wait_for_notification(self.poll).await;
+        let mut reviewer = Reviewer::new(self.poll);
+        let follow = async |courier: &Courier, progress: &mut FeedProgress| {
+            let mut connection = PostgresConnection::open(&database).await?;
+            // Listening starts before the first read, so that no commit falls between the two.
+            outbox::listen(&connection.client).await?;
+            loop {
+                if courier.metrics.are_served() {
+                    let backlog = outbox::backlog(&connection.client).await?;
+                    courier.metrics.set_backlog(backlog);
                 }
-                OutboxTurn::Taken => {
-                    progress.stood_by();
-                    tokio::time::sleep(STANDBY_PAUSE).await;
+                match outbox::take_turn(&mut connection.client, courier, &mut reviewer).await? {
+                    OutboxTurn::Delivered(changes) => progress.advanced(changes),
+                    OutboxTurn::Empty => {
+                        progress.advanced(0);
+                        connection.wait_for_notification(self.poll).await;
+                    }
+                    OutboxTurn::Taken => {
+                        progress.stood_by();
+                        tokio::time::sleep(STANDBY_PAUSE).await;
+                    }
                 }
             }
-        }
+        };
+        self.follow.run(follow).await
     }
 }

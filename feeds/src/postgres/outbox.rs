@@ -32,11 +32,6 @@ pub enum OutboxTurn {
     Taken,
 }
 
-struct DeadLetter {
-    id: i64,
-    error: String,
-}
-
 pub async fn listen(client: &Client) -> anyhow::Result<()> {
     timely(client.batch_execute("LISTEN ragweir_outbox")).await
 }
@@ -58,16 +53,11 @@ pub async fn backlog(client: &Client) -> anyhow::Result<Backlog> {
 pub async fn take_turn(
     client: &mut Client,
     courier: &Courier,
-    reviewer: &Reviewer,
+    reviewer: &mut Reviewer,
 ) -> Result<OutboxTurn, Interruption> {
     // Any stricter level would read the outbox as it was before the lock was won.
-    let transaction = timely(
-        client
-            .build_transaction()
-            .isolation_level(IsolationLevel::ReadCommitted)
-            .start(),
-    )
-    .await?;
+    let level = IsolationLevel::ReadCommitted;
+    let transaction = timely(client.build_transaction().isolation_level(level).start()).await?;
     let turn = if lock(&transaction).await? {
         reviewer.review_if_due(&transaction).await?;
         deliver_batch(&transaction, courier).await?
@@ -109,17 +99,11 @@ async fn deliver_batch(
                 ids.push(id);
                 changes.push(change(row)?);
             }
-            other => dead.push(DeadLetter {
-                id,
-                error: format!("format {other} needs a newer feed"),
-            }),
+            other => dead.push((id, format!("format {other} needs a newer feed"))),
         }
     }
 
-    let refusals = courier
-        .deliver(&changes)
-        .await
-        .map_err(Interruption::of_bridge)?;
+    let refusals = courier.deliver(&changes).await?;
     // The row did change, even if the bridge cannot be told which. A refusal of this wider purge
     // means that the tenant's name is at fault, and such a tenant has no answers.
     let tenants: BTreeSet<_> = refusals
@@ -127,20 +111,15 @@ async fn deliver_batch(
         .map(|&index| &changes[index].tenant)
         .collect();
     let wider: Vec<_> = tenants.into_iter().map(Purge::of_tenant).collect();
-    courier
-        .deliver(&wider)
-        .await
-        .map_err(Interruption::of_bridge)?;
+    courier.deliver(&wider).await?;
 
-    dead.extend(refusals.into_iter().map(|(index, error)| DeadLetter {
-        id: ids[index],
-        error,
-    }));
+    for (index, error) in refusals {
+        dead.push((ids[index], error));
+    }
     set_aside(transaction, &dead).await?;
     let delete = "DELETE FROM ragweir.outbox WHERE id = ANY($1) AND error IS NULL";
-    Ok(OutboxTurn::Delivered(
-        timely(transaction.execute_typed(delete, &[(&ids, Type::INT8_ARRAY)])).await? as usize,
-    ))
+    let deleted = timely(transaction.execute_typed(delete, &[(&ids, Type::INT8_ARRAY)])).await?;
+    Ok(OutboxTurn::Delivered(deleted as usize))
 }
 
 /// Whatever a row leaves NULL widens its purge.
@@ -155,12 +134,12 @@ fn change(row: &Row) -> Result<Purge, tokio_postgres::Error> {
     })
 }
 
-async fn set_aside(transaction: &Transaction<'_>, dead: &[DeadLetter]) -> anyhow::Result<()> {
-    let Some(first) = dead.first() else {
+/// Keeps rows in the outbox as dead letters. Each is given as its id and what is wrong with it.
+async fn set_aside(transaction: &Transaction<'_>, dead: &[(i64, String)]) -> anyhow::Result<()> {
+    let Some((first, reason)) = dead.first() else {
         return Ok(());
     };
-    let (ids, errors): (Vec<_>, Vec<_>) =
-        dead.iter().map(|letter| (letter.id, &letter.error)).unzip();
+    let (ids, errors): (Vec<_>, Vec<_>) = dead.iter().cloned().unzip();
     let update = "
         UPDATE ragweir.outbox SET error = dead.error
         FROM unnest($1::int8[], $2::text[]) AS dead(id, error) WHERE outbox.id = dead.id";
@@ -171,8 +150,8 @@ async fn set_aside(transaction: &Transaction<'_>, dead: &[DeadLetter]) -> anyhow
     .await?;
     tracing::error!(
         rows = dead.len(),
-        first = first.id,
-        reason = first.error,
+        first,
+        reason,
         "dead letters kept in ragweir.outbox"
     );
     Ok(())

@@ -1,6 +1,5 @@
 //! Looks for what no trigger reports, such as a partition that was attached or a table that lacks triggers.
 
-use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -29,31 +28,31 @@ const FOREIGN: &str =
 
 pub struct Reviewer {
     period: Duration,
-    due: Cell<Instant>,
+    due: Instant,
     /// Each is logged once, however often the feed reconnects.
-    warnings: RefCell<BTreeSet<(String, &'static str)>>,
+    warnings: BTreeSet<(String, &'static str)>,
 }
 
 impl Reviewer {
     pub fn new(period: Duration) -> Self {
         Self {
             period,
-            due: Cell::new(Instant::now()),
-            warnings: RefCell::default(),
+            due: Instant::now(),
+            warnings: BTreeSet::new(),
         }
     }
 
     /// Any purge that this finds necessary goes into the outbox, within `transaction`.
-    pub async fn review_if_due(&self, transaction: &Transaction<'_>) -> anyhow::Result<()> {
-        if Instant::now() < self.due.get() {
+    pub async fn review_if_due(&mut self, transaction: &Transaction<'_>) -> anyhow::Result<()> {
+        if Instant::now() < self.due {
             return Ok(());
         }
         let warnings = review(transaction).await?;
-        self.due.set(Instant::now() + self.period);
-        for (table, problem) in warnings.difference(&self.warnings.borrow()) {
+        self.due = Instant::now() + self.period;
+        for (table, problem) in warnings.difference(&self.warnings) {
             tracing::warn!(table, "{problem}");
         }
-        self.warnings.replace(warnings);
+        self.warnings = warnings;
         Ok(())
     }
 }

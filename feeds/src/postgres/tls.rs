@@ -37,7 +37,7 @@ pub struct Tls {
 
 impl Tls {
     pub fn client_config(&self) -> anyhow::Result<ClientConfig> {
-        let provider = Arc::new(crate::tls_provider());
+        let provider = CryptoProvider::get_default().context("no TLS provider is installed")?;
         let verifier = self.verifier(provider.signature_verification_algorithms)?;
         let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
@@ -45,7 +45,7 @@ impl Tls {
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &self.identity {
             Some((certificate, key)) => {
-                let identity = SingleCertAndKey::from(identity(certificate, key, &provider)?);
+                let identity = SingleCertAndKey::from(identity(certificate, key, provider)?);
                 builder.with_client_cert_resolver(Arc::new(identity))
             }
             None => builder.with_no_client_auth(),

@@ -93,7 +93,7 @@ impl<'a> ConsumerGroup<'a> {
     }
 
     /// Renews the claim until that fails or is late. Another feed may then send newer versions.
-    pub async fn keep(
+    pub async fn keep_renewing(
         &mut self,
         messages: &[Message],
         claim: Tenure,

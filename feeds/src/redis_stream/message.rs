@@ -33,14 +33,14 @@ impl Message {
         }
         let mut reader = serde_json::Deserializer::from_slice(json);
         let purge =
-            serde_path_to_error::deserialize(&mut reader).map_err(|error| complaint(&error))?;
-        reader.end().map_err(|error| complaint(&error))?;
+            serde_path_to_error::deserialize(&mut reader).map_err(|error| cut_short(&error))?;
+        reader.end().map_err(|error| cut_short(&error))?;
         Ok(purge)
     }
 }
 
 /// serde quotes the value at fault, whatever its length.
-fn complaint(error: &impl std::fmt::Display) -> String {
+fn cut_short(error: &impl std::fmt::Display) -> String {
     format!("purge: {:.300}", error.to_string())
 }
 

@@ -3,7 +3,6 @@
 mod group;
 mod message;
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -12,7 +11,7 @@ use clap::builder::NonEmptyStringValueParser;
 use self::group::{ConsumerGroup, StreamNames, StreamTurn, Tenure};
 use self::message::Message;
 use crate::deliver::Courier;
-use crate::follow::{ChangeSource, FollowArgs, period};
+use crate::follow::{FollowArgs, period};
 use crate::progress::{FeedProgress, Interruption};
 
 const STANDBY_PAUSE: Duration = Duration::from_millis(100);
@@ -52,53 +51,34 @@ impl RedisStreamArgs {
             stream: self.stream,
             group: self.group,
         };
-        self.follow
-            .run(RedisStream {
-                client,
-                names,
-                reclaim_after: self.reclaim_after,
-            })
-            .await
-    }
-}
-
-struct RedisStream {
-    client: redis::Client,
-    names: StreamNames,
-    reclaim_after: Duration,
-}
-
-impl ChangeSource for RedisStream {
-    async fn follow(
-        &self,
-        courier: &Courier,
-        progress: &mut FeedProgress,
-    ) -> Result<Infallible, Interruption> {
-        let mut group = ConsumerGroup::join(&self.client, &self.names)
-            .await
-            .context("cannot follow the Redis Stream")?;
-        loop {
-            if courier.metrics.are_served() {
-                courier.metrics.set_backlog(group.backlog().await?);
-            }
-            let tenure = Tenure {
-                since: tokio::time::Instant::now(),
-                lasts: self.reclaim_after,
-            };
-            match group.claim(self.reclaim_after).await? {
-                StreamTurn::PurgeBatch(messages) => {
-                    progress.advanced(deliver(&messages, tenure, &mut group, courier).await?)
+        let follow = async |courier: &Courier, progress: &mut FeedProgress| {
+            let mut group = ConsumerGroup::join(&client, &names)
+                .await
+                .context("cannot follow the Redis Stream")?;
+            loop {
+                if courier.metrics.are_served() {
+                    courier.metrics.set_backlog(group.backlog().await?);
                 }
-                StreamTurn::Empty => {
-                    progress.advanced(0);
-                    group.wait_for_message().await?;
-                }
-                StreamTurn::Taken => {
-                    progress.stood_by();
-                    tokio::time::sleep(STANDBY_PAUSE).await;
+                let tenure = Tenure {
+                    since: tokio::time::Instant::now(),
+                    lasts: self.reclaim_after,
+                };
+                match group.claim(self.reclaim_after).await? {
+                    StreamTurn::PurgeBatch(messages) => {
+                        progress.advanced(deliver(&messages, tenure, &mut group, courier).await?)
+                    }
+                    StreamTurn::Empty => {
+                        progress.advanced(0);
+                        group.wait_for_message().await?;
+                    }
+                    StreamTurn::Taken => {
+                        progress.stood_by();
+                        tokio::time::sleep(STANDBY_PAUSE).await;
+                    }
                 }
             }
-        }
+        };
+        self.follow.run(follow).await
     }
 }
 
@@ -121,14 +101,12 @@ async fn deliver(
     }
     let refusals = tokio::select! {
         biased;
-        Err(lapse) = group.keep(messages, tenure) => return Err(lapse.into()),
-        refusals = courier.deliver(&changes) => refusals.map_err(Interruption::of_bridge)?,
+        Err(lapse) = group.keep_renewing(messages, tenure) => return Err(lapse.into()),
+        refusals = courier.deliver(&changes) => refusals?,
     };
-    dead.extend(
-        refusals
-            .into_iter()
-            .map(|(index, reason)| (readable[index], reason)),
-    );
+    for (index, reason) in refusals {
+        dead.push((readable[index], reason));
+    }
 
     for (message, reason) in &dead {
         group.set_aside(message, reason).await?;

@@ -1,29 +1,10 @@
-//! An object in a reply of the admin API. Its numbers are shown as they were spelled, since amounts are exact.
+//! An object in a reply of the admin API. Its numbers are shown as they were written, since amounts are exact.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
-
-pub const TOTALS: [&str; 7] = [
-    "requests",
-    "hits",
-    "refused",
-    "input_tokens",
-    "output_tokens",
-    "spend",
-    "saved",
-];
-pub const HEADINGS_OF_TOTALS: [&str; 7] = [
-    "#REQUESTS",
-    "#HITS",
-    "#REFUSED",
-    "#INPUT",
-    "#OUTPUT",
-    "#SPEND",
-    "#SAVED",
-];
+use serde_json::value::{RawValue, to_raw_value};
 
 #[derive(Default, Deserialize)]
 pub struct Fields(BTreeMap<String, Box<RawValue>>);
@@ -47,12 +28,14 @@ impl Fields {
         Some(serde_json::from_str(raw).unwrap_or_else(|_| raw.to_owned()))
     }
 
-    pub fn cells(&self, names: &[&str]) -> Vec<String> {
-        let cell = |name: &&str| {
-            self.text(name)
-                .filter(|text| !text.is_empty())
-                .unwrap_or_else(|| "-".to_owned())
-        };
-        names.iter().map(cell).collect()
+    /// The value as a table shows it.
+    pub fn cell(&self, name: &str) -> String {
+        let text = self.text(name).filter(|text| !text.is_empty());
+        text.unwrap_or_else(|| "-".to_owned())
+    }
+
+    pub fn set(&mut self, name: &str, text: &str) -> serde_json::Result<()> {
+        self.0.insert(name.to_owned(), to_raw_value(text)?);
+        Ok(())
     }
 }

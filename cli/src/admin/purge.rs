@@ -1,10 +1,10 @@
 //! `ragweir purge`.
 
-use anyhow::Context;
-
-use crate::admin::AdminArgs;
-use crate::erasure;
-use crate::purge::{Document, Purge};
+use anyhow::{Context, bail};
+use ragweir_feeds::{Admin, AdminArgs, Document, Purge, print};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::json;
 
 /// Void cached answers on every gateway; returns once the purge is in force
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub struct PurgeArgs {
 }
 
 impl PurgeArgs {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let unversioned = self
             .document
             .into_iter()
@@ -64,18 +64,59 @@ impl PurgeArgs {
             soft: self.soft,
         };
         let admin = self.admin.client()?;
-        crate::block_on(async {
-            admin.purge(&purge).await?;
-            crate::print("purged\n")?;
-            if self.erase {
-                let erased = erasure::erase(&admin, &purge.tenant).await;
-                crate::print(
-                    &erased
-                        .context("the purge is in force, but its answers may still be in Redis")?,
-                )?;
+        admin.purge(&purge).await?;
+        print("purged\n")?;
+        if self.erase {
+            let erased = erase(&admin, &purge.tenant).await;
+            print(
+                &erased.context("the purge is in force, but its answers may still be in Redis")?,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// One line of the bridge's reply to `POST /v1/erase`.
+#[derive(Deserialize)]
+struct Progress {
+    scanned: u64,
+    erased: u64,
+    bytes: u64,
+    questions: u64,
+    unreadable: u64,
+    done: bool,
+    error: Option<String>,
+}
+
+/// Has the bridge erase a tenant's void answers. Returns what to print; progress goes to standard error.
+async fn erase(admin: &Admin, tenant: &str) -> anyhow::Result<String> {
+    let request = admin
+        .request(Method::POST, &["erase"])
+        .json(&json!({ "tenant": tenant }));
+    let (mut reply, mut unread) = (admin.stream(request).await?, Vec::new());
+    loop {
+        unread.extend(reply.chunk().await?.context("the bridge stopped")?);
+        while let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
+            let progress: Progress = serde_json::from_slice(unread.drain(..=end).as_slice())?;
+            let (scanned, erased) = (progress.scanned, progress.erased);
+            if let Some(error) = progress.error {
+                bail!("{error} ({erased} answers are erased)");
             }
-            Ok(())
-        })?
+            if !progress.done {
+                eprintln!("erasing: {scanned} answers read, {erased} erased");
+                continue;
+            }
+            if progress.unreadable > 0 {
+                eprintln!(
+                    "warning: {} entries are damaged or from a later release, and were left",
+                    progress.unreadable
+                );
+            }
+            return Ok(format!(
+                "erased {erased} answers ({} bytes) and {} indexed questions\n",
+                progress.bytes, progress.questions
+            ));
+        }
     }
 }
 

@@ -3,11 +3,18 @@
 use std::io::{ErrorKind, Write};
 
 use anyhow::Context;
+use ragweir_feeds::{Admin, AdminArgs, print};
 use reqwest::{Method, RequestBuilder};
 
-use crate::admin::{Admin, AdminArgs};
-use crate::fields::{Fields, HEADINGS_OF_TOTALS, TOTALS};
-use crate::table::table;
+use super::fields::Fields;
+use super::table::{Column, TOTALS, table};
+
+const GROUPS: [Column; 4] = [
+    ("DAY", "day"),
+    ("TENANT", "tenant"),
+    ("ROUTE", "route"),
+    ("MODEL", "model"),
+];
 
 /// Show what each tenant used, by day, route and model
 #[derive(clap::Args)]
@@ -35,14 +42,12 @@ enum Format {
 }
 
 impl UsageArgs {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub async fn run(self) -> anyhow::Result<()> {
         let admin = self.admin.client()?;
-        crate::block_on(async {
-            match self.format {
-                Format::Table => self.print_tables(&admin).await,
-                Format::Csv => self.print_csv(&admin).await,
-            }
-        })?
+        match self.format {
+            Format::Table => self.print_tables(&admin).await,
+            Format::Csv => self.print_csv(&admin).await,
+        }
     }
 
     fn request(&self, admin: &Admin) -> RequestBuilder {
@@ -63,13 +68,7 @@ impl UsageArgs {
                 .await?;
             let rows: Vec<Fields> = page.get("rows");
             if !rows.is_empty() {
-                let names = [&["day", "tenant", "route", "model"][..], &TOTALS].concat();
-                let headings = [
-                    &["DAY", "TENANT", "ROUTE", "MODEL"][..],
-                    &HEADINGS_OF_TOTALS,
-                ]
-                .concat();
-                crate::print(&table(&headings, rows.iter().map(|row| row.cells(&names))))?;
+                print(&table(&[&GROUPS[..], &TOTALS].concat(), &rows))?;
                 is_empty = false;
             }
             after = page.text("next");
