@@ -1,4 +1,8 @@
-//! Why a request is turned away for what it is, whatever its tenant has left.
+//! The errors that the filter gives with no `Retry-After`, each with its status, code and message.
+
+use std::rc::Rc;
+
+use ragweir_protocol::LONGEST_TENANT;
 
 use crate::body::{LARGEST_BODY, MOST_MENTIONS, Unreadable};
 use crate::outcome::Refusal;
@@ -17,6 +21,16 @@ pub enum Denial {
     ObjectNotFound(Box<[u8]>),
     TooManyObjects,
     Unreadable(Unreadable),
+    /// These two have the place where the tenant is expected.
+    TenantRequired(String),
+    TenantInvalid(String),
+    Suspended,
+    /// With the model, which is empty if the request names none.
+    Unpriced(Rc<str>),
+    /// The backend's own words are not passed on, since they may quote a part of the key.
+    KeyRefused,
+    WrongVectors,
+    StreamLost,
 }
 
 impl Denial {
@@ -24,6 +38,13 @@ impl Denial {
     pub fn kind(&self) -> (u16, Refusal) {
         match self {
             Self::NoRoute | Self::NotFree => (404, Refusal::NoRoute),
+            Self::TenantRequired(_) => (401, Refusal::TenantRequired),
+            Self::TenantInvalid(_) => (400, Refusal::TenantInvalid),
+            Self::Suspended => (403, Refusal::TenantSuspended),
+            Self::Unpriced(_) => (400, Refusal::ModelNotPriced),
+            Self::KeyRefused => (502, Refusal::BackendKeyRefused),
+            Self::WrongVectors => (502, Refusal::BackendMismatch),
+            Self::StreamLost => (502, Refusal::StreamLost),
             Self::PathAmbiguous => (400, Refusal::PathAmbiguous),
             Self::Upgrade => (426, Refusal::UpgradeNotSupported),
             Self::NotShared | Self::ReadOnly(_) => (403, Refusal::NotShared),
@@ -51,6 +72,14 @@ impl Denial {
             Self::ReadOnly(id) => format!("The object \"{}\" is shared, so it may be used but not changed.", text(id)),
             Self::ObjectNotFound(id) => format!("This tenant has no object with the id \"{}\".", text(id)),
             Self::TooManyObjects => "This tenant has too many files, vector stores and conversations. Delete some.".into(),
+            Self::TenantRequired(source) => format!("The request names no tenant (expected in: {source})."),
+            Self::TenantInvalid(source) => format!("The tenant ({source}) must be given once, as at most {LONGEST_TENANT} bytes of UTF-8 with no control characters, and cannot be \"*\", \".\" or \"..\"."),
+            Self::Suspended => "The tenant is suspended.".into(),
+            Self::Unpriced(model) if model.is_empty() => "The request names no model, so the gateway has no price for it.".into(),
+            Self::Unpriced(model) => format!("The gateway has no price for the model \"{model}\"."),
+            Self::KeyRefused => "The backend has refused the gateway's key. Your own key is not at fault.".into(),
+            Self::WrongVectors => "The backend's vectors do not fit the inputs that it was sent, or those in the cache. Try again.".into(),
+            Self::StreamLost => "The answer broke off before it reached this client.".into(),
             Self::Unreadable(why) => format!("The gateway must read this request's body, and cannot: {}.", cause(why)),
         }
     }

@@ -2,7 +2,7 @@ use std::ops::{Add, Sub};
 use std::time::Duration;
 
 /// A moment on one worker's monotonic clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(i64);
 
 impl Time {
@@ -24,6 +24,13 @@ impl Time {
     /// Zero if `earlier` is not.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(Self(self.0.saturating_sub(earlier.0)).micros())
+    }
+}
+
+/// So that nothing has happened lately, and all that is done at intervals is due.
+impl Default for Time {
+    fn default() -> Self {
+        Self::LONG_AGO
     }
 }
 

@@ -18,7 +18,7 @@ impl Bodies {
     pub fn new() -> Self {
         Self {
             held: Pool::new(HELD_BYTES),
-            slices: Slices::new(),
+            slices: Slices::default(),
         }
     }
 

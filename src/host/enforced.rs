@@ -14,13 +14,14 @@ use super::slices::Slices;
 use super::upload::{Recipient, Upload};
 use crate::answer::{Finish, Undecodable};
 use crate::collections::{Map, Seed};
+use crate::denial::Denial;
 use crate::headers::{Headers, OF_COMPRESSED_BYTES};
 use crate::policy::{Policy, Route};
 use crate::pool::Loan;
 use crate::reply::{KEY_HEADER, Reply};
 use crate::request::Incoming;
 use crate::time::Time;
-use crate::worker::{Decision, Departure, TICK, Worker};
+use crate::worker::{Decision, Departure, TICK};
 
 /// A body that has not begun by then may be one that Envoy holds back, and would never show.
 const BODY_PATIENCE: Duration = Duration::from_secs(2);
@@ -325,12 +326,11 @@ impl Enforced {
 
     pub fn response_headers(
         &mut self,
-        now: Time,
-        id: StreamId,
         headers: &Headers,
         ended: bool,
-        worker: &mut Worker,
+        to: Recipient<'_>,
     ) -> HeadersAction {
+        let Recipient { worker, id, now } = to;
         if let Some(Stream {
             phase: Phase::Relayed(head),
             ..
@@ -338,7 +338,7 @@ impl Enforced {
         {
             return match head.take() {
                 Some(head) if headers.has(LIVE_HEADER) => HeadersAction::Rewritten(head),
-                Some(_) => HeadersAction::Replaced(Reply::stream_lost()),
+                Some(_) => HeadersAction::Replaced(Reply::denied(&Denial::StreamLost)),
                 None => HeadersAction::Untouched,
             };
         }
@@ -394,14 +394,8 @@ impl Enforced {
         }
     }
 
-    pub fn response_body(
-        &mut self,
-        now: Time,
-        id: StreamId,
-        chunk: &[u8],
-        ended: bool,
-        worker: &mut Worker,
-    ) -> ChunkAction {
+    pub fn response_body(&mut self, chunk: &[u8], ended: bool, to: Recipient<'_>) -> ChunkAction {
+        let Recipient { worker, id, now } = to;
         let phase = self.streams.get(&id).map(|stream| &stream.phase);
         match (phase, worker.response_body(now, id, chunk, ended)) {
             (Some(Phase::Joining(_)), _) => ChunkAction::Dropped,
@@ -412,13 +406,8 @@ impl Enforced {
     }
 
     /// `finish` is asked only if the stream ended early.
-    pub fn close(
-        &mut self,
-        now: Time,
-        id: StreamId,
-        finish: impl FnOnce() -> Finish,
-        worker: &mut Worker,
-    ) {
+    pub fn close(&mut self, finish: impl FnOnce() -> Finish, to: Recipient<'_>) {
+        let Recipient { worker, id, now } = to;
         if let Some(stream) = self.streams.remove(&id).filter(|_| worker.knows(id)) {
             let departure = Departure {
                 finish: finish(),

@@ -9,7 +9,7 @@ use super::action::{ChunkAction, Effect, HeadersAction, RequestAction, StreamId}
 use super::enforced::{Enforced, Opening};
 use super::shadow::{Shadows, shadow_id};
 use super::taps::Taps;
-use super::upload::{self, Recipient, Upload};
+use super::upload::{self, Upload};
 use crate::answer::Finish;
 use crate::collections::{Map, Seed};
 use crate::denial::Denial;
@@ -59,10 +59,10 @@ impl Filter {
             taps: Taps::default(),
             worker: Worker::new(policy, setup),
             effects: Vec::new(),
-            latest: Time::default(),
-            last_tick: Time::default(),
+            latest: Time::from_micros(0),
+            last_tick: Time::from_micros(0),
             tick_period: TICK,
-            next_late_body_check: Time::default(),
+            next_late_body_check: Time::from_micros(0),
             warned_of_late_bodies: false,
             last_was_routed: false,
         }
@@ -194,11 +194,7 @@ impl Filter {
             }
             Some(body) => {
                 self.latest = clock();
-                let to = Recipient {
-                    worker: &mut self.worker,
-                    id,
-                    now: self.latest,
-                };
+                let to = self.worker.for_stream(id, self.latest);
                 Upload::not_awaited(&Asked::new(&route, &headers, body, incoming), to)
             }
             None => {
@@ -220,17 +216,9 @@ impl Filter {
         ended: bool,
     ) -> RequestAction {
         let now = clock();
-        let to = Recipient {
-            worker: &mut self.worker,
-            id: shadow_id(id),
-            now,
-        };
+        let to = self.worker.for_stream(shadow_id(id), now);
         self.shadows.request_body(incoming, size, ended, to);
-        let to = Recipient {
-            worker: &mut self.worker,
-            id,
-            now,
-        };
+        let to = self.worker.for_stream(id, now);
         self.enforced.request_body(incoming, size, ended, to, clock);
         self.pass_on_decisions(now);
         let action = self.enforced.body_action(id);
@@ -257,21 +245,13 @@ impl Filter {
         incoming: &impl Incoming,
     ) {
         let now = clock();
-        let to = Recipient {
-            worker: &mut self.worker,
-            id,
-            now,
-        };
+        let to = self.worker.for_stream(id, now);
         self.enforced.read_waiting_body(incoming, to, clock);
         self.pass_on_decisions(now);
     }
 
     pub fn body_overdue(&mut self, id: StreamId, incoming: &impl Incoming) {
-        let to = Recipient {
-            worker: &mut self.worker,
-            id,
-            now: self.latest,
-        };
+        let to = self.worker.for_stream(id, self.latest);
         if self.enforced.body_overdue(incoming, to)
             && !std::mem::replace(&mut self.warned_of_late_bodies, true)
         {
@@ -299,7 +279,7 @@ impl Filter {
             }
             Some(Err(failure)) => match self.begin_response(now, id, &failure, true) {
                 stand_in @ HeadersAction::Replaced(_) => stand_in,
-                _ => HeadersAction::Replaced(Reply::key_refused()),
+                _ => HeadersAction::Replaced(Reply::denied(&Denial::KeyRefused)),
             },
         }
     }
@@ -311,8 +291,10 @@ impl Filter {
         headers: &Headers,
         ended: bool,
     ) -> HeadersAction {
-        (self.shadows).response_headers(now, shadow_id(id), headers, ended, &mut self.worker);
-        let action = (self.enforced).response_headers(now, id, headers, ended, &mut self.worker);
+        let to = self.worker.for_stream(shadow_id(id), now);
+        self.shadows.response_headers(headers, ended, to);
+        let to = self.worker.for_stream(id, now);
+        let action = self.enforced.response_headers(headers, ended, to);
         self.pass_on_decisions(now);
         (self.enforced.replacement(id)).map_or(action, HeadersAction::Replaced)
     }
@@ -332,8 +314,10 @@ impl Filter {
         chunk: &[u8],
         ended: bool,
     ) -> ChunkAction {
-        (self.shadows).response_body(now, shadow_id(id), chunk, ended, &mut self.worker);
-        let action = (self.enforced).response_body(now, id, chunk, ended, &mut self.worker);
+        let to = self.worker.for_stream(shadow_id(id), now);
+        self.shadows.response_body(chunk, ended, to);
+        let to = self.worker.for_stream(id, now);
+        let action = self.enforced.response_body(chunk, ended, to);
         self.pass_on_decisions(now);
         match action {
             ChunkAction::Dropped => self
@@ -357,8 +341,9 @@ impl Filter {
         );
         self.keyed.remove(&id);
         self.shadows
-            .close(now, shadow_id(id), &finish, &mut self.worker);
-        self.enforced.close(now, id, &finish, &mut self.worker);
+            .close(&finish, self.worker.for_stream(shadow_id(id), now));
+        self.enforced
+            .close(&finish, self.worker.for_stream(id, now));
         self.pass_on_decisions(now);
         let mut logged = |is_followed: bool, id| {
             is_followed

@@ -103,14 +103,8 @@ impl Shadows {
         }
     }
 
-    pub fn response_headers(
-        &mut self,
-        now: Time,
-        id: StreamId,
-        headers: &Headers,
-        ended: bool,
-        worker: &mut Worker,
-    ) {
+    pub fn response_headers(&mut self, headers: &Headers, ended: bool, to: Recipient<'_>) {
+        let Recipient { worker, id, now } = to;
         let Some(shadow) = self.streams.get_mut(&id) else {
             return;
         };
@@ -122,14 +116,8 @@ impl Shadows {
         }
     }
 
-    pub fn response_body(
-        &mut self,
-        now: Time,
-        id: StreamId,
-        chunk: &[u8],
-        ended: bool,
-        worker: &mut Worker,
-    ) {
+    pub fn response_body(&mut self, chunk: &[u8], ended: bool, to: Recipient<'_>) {
+        let Recipient { worker, id, now } = to;
         match self.streams.get_mut(&id).map(|shadow| &mut shadow.phase) {
             Some(Phase::Deciding(Some(watcher))) => _ = watcher.feed(chunk, ended),
             Some(_) => _ = worker.response_body(now, id, chunk, ended),
@@ -138,13 +126,8 @@ impl Shadows {
     }
 
     /// `finish` is asked only if the stream may have ended early.
-    pub fn close(
-        &mut self,
-        now: Time,
-        id: StreamId,
-        finish: impl FnOnce() -> Finish,
-        worker: &mut Worker,
-    ) {
+    pub fn close(&mut self, finish: impl FnOnce() -> Finish, to: Recipient<'_>) {
+        let Recipient { worker, id, now } = to;
         let Some(shadow) = self.streams.remove(&id).filter(|_| worker.knows(id)) else {
             return;
         };

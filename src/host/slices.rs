@@ -17,6 +17,7 @@ pub const LARGE_BODY: usize = 16 << 10;
 const SLICE: Duration = Duration::from_millis(3);
 const QUICK_TICK: Duration = Duration::from_millis(1);
 
+#[derive(Default)]
 pub struct Slices {
     waiting: FairQueue<StreamId>,
     queued: BTreeSet<StreamId>,
@@ -27,16 +28,6 @@ pub struct Slices {
 }
 
 impl Slices {
-    pub fn new() -> Self {
-        Self {
-            waiting: FairQueue::default(),
-            queued: BTreeSet::new(),
-            spent_in_slice: Duration::ZERO,
-            spent_in_round: Duration::ZERO,
-            is_hurried: false,
-        }
-    }
-
     /// Whether a body may be read without waiting.
     pub fn are_free(&self) -> bool {
         self.waiting.is_empty() && self.spent_in_slice < SLICE

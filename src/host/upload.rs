@@ -20,6 +20,13 @@ pub struct Recipient<'a> {
     pub now: Time,
 }
 
+impl Worker {
+    pub(super) fn for_stream(&mut self, id: RequestId, now: Time) -> Recipient<'_> {
+        let worker = self;
+        Recipient { worker, id, now }
+    }
+}
+
 pub struct Upload {
     /// Envoy shows these bytes again while it holds a stream.
     shown_before: usize,

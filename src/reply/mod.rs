@@ -5,14 +5,14 @@ mod limits;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ragweir_protocol::{Answer, Digest, LONGEST_TENANT, millis};
+use ragweir_protocol::{Answer, Digest, millis};
 
 pub use self::limits::{Standing, write as write_limits};
 use crate::denial::Denial;
 use crate::headers::{Headers, ValueWriter};
 use crate::json::Tree;
 use crate::outcome::{Miss, Outcome, Refusal, Staleness};
-use crate::policy::{Fallback, Source};
+use crate::policy::Fallback;
 
 pub const KEY_HEADER: &str = "ragweir-key";
 
@@ -82,32 +82,9 @@ impl Reply {
         }
     }
 
-    pub fn without_tenant(refusal: Refusal, source: &Source) -> Self {
-        if refusal == Refusal::TenantRequired {
-            let message = format!("The request names no tenant (expected in: {source}).");
-            return Self::error(401, "authentication_error", refusal, &message);
-        }
-        let message = format!(
-            "The tenant ({source}) must be given once, as at most {LONGEST_TENANT} bytes of UTF-8 \
-             with no control characters, and cannot be \"*\", \".\" or \"..\"."
-        );
-        Self::error(400, "invalid_request_error", refusal, &message)
-    }
-
     pub fn denied(denial: &Denial) -> Self {
         let (status, code) = denial.kind();
-        let kind = if status == 403 {
-            "permission_error"
-        } else {
-            "invalid_request_error"
-        };
-        Self::error(status, kind, code, &denial.message())
-    }
-
-    /// The backend's own words may quote a part of the key.
-    pub fn key_refused() -> Self {
-        let message = "The backend has refused the gateway's key. Your own key is not at fault.";
-        Self::error(502, "server_error", Refusal::BackendKeyRefused, message)
+        Self::error(status, code, &denial.message())
     }
 
     /// For a health check.
@@ -123,7 +100,6 @@ impl Reply {
             },
             false => Self::error(
                 503,
-                "server_error",
                 Refusal::Outage,
                 "The gateway has yet to reach its store.",
             ),
@@ -133,13 +109,7 @@ impl Reply {
     /// `chance` is random, from 0 to 1. Clients add no jitter of their own.
     pub fn over_limit(limit: &str, wait: Duration, chance: f64) -> Self {
         let message = format!("Rate limit \"{limit}\" exceeded.");
-        let reply = Self::error(
-            429,
-            "rate_limit_error",
-            Refusal::RateLimitExceeded,
-            &message,
-        );
-        reply.retry_after(wait, chance)
+        Self::error(429, Refusal::RateLimitExceeded, &message).retry_after(wait, chance)
     }
 
     /// `resets_in` is `None` if it would fit but for the calls that are under way.
@@ -148,11 +118,8 @@ impl Reply {
             Some(_) => "has too little left for this call until its period ends",
             None => "is held for calls that are under way. Try again when they have ended",
         };
-        let (message, code) = (
-            format!("Budget \"{budget}\" {cause}."),
-            Refusal::InsufficientQuota,
-        );
-        let reply = Self::error(429, code.into(), code, &message);
+        let message = format!("Budget \"{budget}\" {cause}.");
+        let reply = Self::error(429, Refusal::InsufficientQuota, &message);
         let mut reply = reply.retry_after(resets_in.unwrap_or(Duration::from_secs(1)), chance);
         if resets_in.is_some() && !reply.headers.has("x-should-retry") {
             reply.headers.push("x-should-retry", "false");
@@ -167,44 +134,7 @@ impl Reply {
             }
             _ => format!("No slot of \"{limit}\" came free in time."),
         };
-        Self::error(429, "rate_limit_error", refusal, &message)
-            .retry_after(Duration::from_secs(1), chance)
-    }
-
-    pub fn unpriced(model: &str) -> Self {
-        let message = match model {
-            "" => "The request names no model, so the gateway has no price for it.".to_owned(),
-            _ => format!("The gateway has no price for the model \"{model}\"."),
-        };
-        Self::error(
-            400,
-            "invalid_request_error",
-            Refusal::ModelNotPriced,
-            &message,
-        )
-    }
-
-    pub fn mismatch() -> Self {
-        let message = "The backend's vectors do not fit the inputs that it was sent, or those in the cache. Try again.";
-        Self::error(502, "server_error", Refusal::BackendMismatch, message)
-    }
-
-    pub fn stream_lost() -> Self {
-        Self::error(
-            502,
-            "server_error",
-            Refusal::StreamLost,
-            "The answer broke off before it reached this client.",
-        )
-    }
-
-    pub fn suspended() -> Self {
-        Self::error(
-            403,
-            "permission_error",
-            Refusal::TenantSuspended,
-            "The tenant is suspended.",
-        )
+        Self::error(429, refusal, &message).retry_after(Duration::from_secs(1), chance)
     }
 
     pub fn unavailable(refusal: Refusal, chance: f64) -> Self {
@@ -217,11 +147,18 @@ impl Reply {
             Refusal::Overloaded => "The gateway has too many of this tenant's requests in hand.",
             _ => "The gateway cannot reach its store.",
         };
-        Self::error(503, "server_error", refusal, message)
-            .retry_after(Duration::from_secs(1), chance)
+        Self::error(503, refusal, message).retry_after(Duration::from_secs(1), chance)
     }
 
-    fn error(status: u16, kind: &str, code: Refusal, message: &str) -> Self {
+    fn error(status: u16, code: Refusal, message: &str) -> Self {
+        let kind = match status {
+            _ if code == Refusal::InsufficientQuota => code.into(),
+            401 => "authentication_error",
+            403 => "permission_error",
+            429 => "rate_limit_error",
+            500.. => "server_error",
+            _ => "invalid_request_error",
+        };
         let (message, code) = (serde_json::Value::from(message), <&str>::from(code));
         Self {
             status,

@@ -175,8 +175,6 @@ pub enum Resolution {
     OverLimit(OverLimit),
     OverBudget(OverBudget),
     Denied(Denial),
-    Unpriced,
-    Suspended,
     /// With the index of that limit among the route's.
     Unqueued(Refusal, usize),
     Unavailable(Refusal),

@@ -13,9 +13,10 @@ use super::limits::{Charges, Closing, Limits};
 use super::queue::Queues;
 use super::services::Services;
 use crate::collections::Seed;
+use crate::policy::Unit;
 use crate::time::Time;
 
-/// All that a call and its permit work with.
+/// All that a request, a call and its permit work with.
 pub struct Facilities<'a> {
     pub guards: &'a mut Guards,
     pub services: &'a mut Services,
@@ -83,6 +84,16 @@ impl Guards {
             services
                 .report
                 .uncharged(&claim.budget.limit.name, services.now);
+        }
+    }
+
+    /// Charges a request that has made no call to its budgets of `requests`.
+    pub fn count_request(&mut self, charges: &Charges, tenant: &Rc<str>, services: &mut Services) {
+        let (budgets, one) = (charges.budgets().iter(), Amount::of_count(1));
+        for budget in budgets.filter(|budget| budget.limit.unit == Unit::Requests) {
+            let owner = services.accounts.owner(budget.limit.all_tenants, tenant);
+            let claim = Claim::new(budget, one, false);
+            self.charge_budget(&claim, one, &owner, services.now, services);
         }
     }
 

@@ -116,17 +116,24 @@ impl Worker {
         }
     }
 
+    fn facilities(&mut self, now: Time) -> Facilities<'_> {
+        let (guards, services) = (&mut self.guards, &mut self.services);
+        services.now = now;
+        Facilities { guards, services }
+    }
+
     /// Delivers a message, and then all that follow from it.
     fn run(&mut self, now: Time, first: Option<Message>) {
         self.services.now = now;
         self.services.mail.messages.extend(first);
         while let Some(message) = self.next_message() {
             let (guards, services) = (&mut self.guards, &mut self.services);
+            let with = &mut Facilities { guards, services };
             match message {
-                Message::Request(id, event) => step!(self.requests, id, event, guards, services),
-                Message::Flight(id, event) => step!(self.flights, id, event, services),
+                Message::Request(id, event) => step!(self.requests, id, event, with),
+                Message::Flight(id, event) => step!(self.flights, id, event, with.services),
                 Message::Call(id, event) => {
-                    step!(self.calls, id, event, &mut Facilities { guards, services })
+                    step!(self.calls, id, event, with)
                 }
                 Message::NewFlight(id, key, info) => {
                     _ = self
@@ -174,17 +181,9 @@ impl Worker {
         asked: &Asked<'_>,
         passing_prompt: Option<PassingPrompt>,
     ) {
-        self.services.now = now;
-        let arrived = request::take_in(
-            id,
-            asked,
-            passing_prompt,
-            &mut self.guards,
-            &mut self.services,
-        )
-        .map(|(info, charges, is_informed)| {
-            self.requests
-                .insert(id, Box::new(Request::new(id, info, charges, is_informed)));
+        let request = request::take_in(id, asked, passing_prompt, &mut self.facilities(now));
+        let arrived = request.map(|request| {
+            self.requests.insert(id, Box::new(request));
             Message::Request(id, RequestEvent::Arrived)
         });
         self.run(now, arrived);
@@ -197,8 +196,7 @@ impl Worker {
 
     /// For a request whose tenant has too many bytes of bodies held by the host.
     pub fn refuse_body(&mut self, now: Time, id: RequestId, route: &Route, tenant: &Rc<str>) {
-        self.services.now = now;
-        request::refuse_body(id, route, tenant, &mut self.guards, &mut self.services);
+        request::refuse_body(id, route, tenant, &mut self.facilities(now));
     }
 
     /// For a request that it has already, whose body has gone on growing while it waits.
@@ -312,7 +310,7 @@ impl Worker {
             return Ok(account.screen(headers));
         }
         self.services.report.key_refused(&account.key_variable, now);
-        Err(Reply::key_refused().head())
+        Err(Reply::denied(&Denial::KeyRefused).head())
     }
 
     /// The same for a call that the worker has made itself.
@@ -348,7 +346,7 @@ impl Worker {
             Ok(headers) => self.show_tap(now, id, headers, ended),
             Err(failure) => {
                 self.show_tap(now, id, failure, false);
-                self.tap_went_on(now, id, Reply::key_refused().body, true);
+                self.tap_went_on(now, id, Reply::denied(&Denial::KeyRefused).body, true);
             }
         }
     }

@@ -3,21 +3,11 @@ use std::time::Duration;
 use crate::time::Time;
 
 /// About how many things happened within the last window. It falls to zero within two.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct RecentCount {
     began: Time,
     current: u32,
     previous: u32,
-}
-
-impl Default for RecentCount {
-    fn default() -> Self {
-        Self {
-            began: Time::LONG_AGO,
-            current: 0,
-            previous: 0,
-        }
-    }
 }
 
 impl RecentCount {

@@ -1,5 +1,6 @@
 //! All that a worker tells the operator: counters, log lines, the access log, and tokens by tenant.
 
+use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use crate::time::Time;
 /// With this many, the report to the bridge leaves early.
 const MOST_TENANTS: usize = 4096;
 
-const OVERLOAD_REPORT_EVERY: Duration = Duration::from_secs(10);
+const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(10);
 
 /// For the host's access log.
 #[derive(Clone, Debug, Default)]
@@ -48,10 +49,8 @@ pub struct Reporter {
     counters: Counters,
     advisor: Advisor,
     warnings: Vec<String>,
-    next_overload_report: Time,
-    next_seldom_warning: Time,
-    /// By the key's variable.
-    next_key_warnings: Map<String, Time>,
+    /// When each kind of warning that could flood the log may next be given.
+    next_warnings: Map<String, Time>,
     /// Why requests and answers were not cached, by route, since the last round.
     reasons: Map<Reason, u64>,
     /// `None` unless the policy has `access_log`.
@@ -67,9 +66,7 @@ impl Reporter {
             counters: Counters::new(seed),
             advisor: Advisor::new(policy.routes.len()),
             warnings: Vec::new(),
-            next_overload_report: Time::LONG_AGO,
-            next_seldom_warning: Time::LONG_AGO,
-            next_key_warnings: seed.map(),
+            next_warnings: seed.map(),
             reasons: seed.map(),
             access_log: policy.access_log.then(|| seed.map()),
             by_tenant: seed.map(),
@@ -117,21 +114,14 @@ impl Reporter {
     }
 
     pub fn key_refused(&mut self, variable: &str, now: Time) {
-        let due = self
-            .next_key_warnings
-            .entry(variable.to_owned())
-            .or_insert(Time::LONG_AGO);
-        if now >= *due {
-            *due = now + OVERLOAD_REPORT_EVERY;
-            self.warn(format!("the backend refuses the key in the variable {variable}: give it a valid key, and restart"));
-        }
+        self.warn_seldom(variable, now, format_args!("the backend refuses the key in the variable {variable}: give it a valid key, and restart"));
     }
 
     pub fn unrecorded(&mut self, tenant: &str, now: Time) {
-        self.warn_seldom(
-            format!("too many objects of tenant {tenant:?} wait for Redis, so it cannot use some"),
-            now,
+        let line = format_args!(
+            "too many objects of tenant {tenant:?} wait for Redis, so it cannot use some"
         );
+        self.warn_seldom("unrecorded objects", now, line);
     }
 
     pub fn event(&mut self, route: &Route, event: Event) {
@@ -148,38 +138,31 @@ impl Reporter {
     }
 
     pub fn overloaded(&mut self, tenant: &str, overload: Overload, now: Time) {
-        if now < self.next_overload_report {
-            return;
-        }
-        self.next_overload_report = now + OVERLOAD_REPORT_EVERY;
         let what = match overload {
             Overload::Waiters => "requests that wait for another's answer or for a slot",
             Overload::Bodies => "bytes of request bodies or vectors held",
             Overload::Commands => "requests that wait for the bridge",
         };
-        self.warn(format!(
-            "tenant {tenant:?} is refused as overloaded: it has too many {what}"
-        ));
+        let line =
+            format_args!("tenant {tenant:?} is refused as overloaded: it has too many {what}");
+        self.warn_seldom("an overload", now, line);
     }
 
     pub fn no_tap(&mut self, now: Time) {
-        self.warn_seldom(
-            "Envoy lacks the cluster ragweir_live, its listener or its tap, so streams are not live: copy them from `ragweir envoy --parts`".to_owned(),
-            now,
-        );
+        self.warn_seldom("no tap", now, "Envoy lacks the cluster ragweir_live, its listener or its tap, so streams are not live: copy them from `ragweir envoy --parts`");
     }
 
     pub fn uncharged(&mut self, budget: &str, now: Time) {
-        self.warn_seldom(
-            format!("too many uses of the budget {budget} wait for Redis, so some go uncharged"),
-            now,
+        let line = format_args!(
+            "too many uses of the budget {budget} wait for Redis, so some go uncharged"
         );
+        self.warn_seldom("uncharged uses", now, line);
     }
 
-    fn warn_seldom(&mut self, line: String, now: Time) {
-        if now >= self.next_seldom_warning {
-            self.next_seldom_warning = now + 6 * OVERLOAD_REPORT_EVERY;
-            self.warn(line);
+    fn warn_seldom(&mut self, kind: &str, now: Time, line: impl Display) {
+        if self.next_warnings.get(kind).is_none_or(|due| now >= *due) {
+            (self.next_warnings).insert(kind.to_owned(), now + REPEAT_WARNINGS_AFTER);
+            self.warn(line.to_string());
         }
     }
 

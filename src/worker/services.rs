@@ -41,7 +41,7 @@ impl Services {
         bridge_secret: Option<&str>,
     ) -> Self {
         Self {
-            now: Time::default(),
+            now: Time::from_micros(0),
             link: Link::new(policy.bridge_timeout),
             mail: Mail::new(random.fork(), seed),
             cache: Caches::new(&policy, random.fork(), seed, secret),

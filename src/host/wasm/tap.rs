@@ -14,6 +14,7 @@ use super::current::{Current, buffer};
 use super::pairs::{headers, send};
 use super::shared::Shared;
 use super::wasi;
+use crate::denial::Denial;
 use crate::headers::number;
 use crate::host::StreamId;
 use crate::reply::Reply;
@@ -65,7 +66,7 @@ impl HttpContext for Tap {
         };
         self.call = FILTERS.with_borrow(|filters| filters.iter().find_map(claim));
         if self.call.is_none() {
-            send(&Reply::stream_lost());
+            send(&Reply::denied(&Denial::StreamLost));
             return Action::Pause;
         }
         _ = hostcalls::remove_map_value(MapType::HttpRequestHeaders, CALL_HEADER);

@@ -6,6 +6,7 @@
 use ragweir_protocol::{LARGE_ANSWER, millis};
 
 use super::step::{Close, Gate, News, Step, Verdict};
+use crate::denial::Denial;
 use crate::metrics::Metric;
 use crate::outcome::{Outcome, Overload, Refusal, Tier};
 use crate::policy::Purpose;
@@ -151,7 +152,7 @@ impl Queueing {
     fn go_on(&mut self, gate: &mut Gate<'_>) -> Verdict {
         match self.refusal {
             Some(refusal) => Verdict::Refuse(Resolution::Unqueued(refusal, self.limit_index(gate))),
-            None if gate.is_suspended() => Verdict::Refuse(Resolution::Suspended),
+            None if gate.is_suspended() => Verdict::Refuse(Resolution::Denied(Denial::Suspended)),
             None => self.begin(gate),
         }
     }

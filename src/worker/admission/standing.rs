@@ -1,6 +1,7 @@
 //! Refuses a call that must not be made, whatever its tenant has left.
 
 use super::step::{Gate, Step, Verdict};
+use crate::denial::Denial;
 use crate::outcome::Refusal;
 use crate::policy::{OutageMode, Purpose, Unit};
 use crate::worker::event::Resolution;
@@ -18,7 +19,7 @@ impl Step for Standing {
         if gate.order.client().is_none() {
             gate.order.charges.apply(settings.of(&info.tenant, policy));
             if gate.is_suspended() {
-                return Verdict::Refuse(Resolution::Suspended);
+                return Verdict::Refuse(Resolution::Denied(Denial::Suspended));
             }
         }
         // A worker that has never reached the books would serve a suspended or spent tenant as any other.
@@ -30,7 +31,9 @@ impl Step for Standing {
         let needs_price =
             info.route.limits_by(Unit::Spend) && info.expected.purpose != Purpose::Free;
         match needs_price && info.price(&policy.prices, "").is_none() {
-            true => Verdict::Refuse(Resolution::Unpriced),
+            true => Verdict::Refuse(Resolution::Denied(Denial::Unpriced(
+                info.model.clone().unwrap_or_default(),
+            ))),
             false => Verdict::Pass,
         }
     }

@@ -16,6 +16,7 @@ use super::info::RequestInfo;
 use super::live::Progress;
 use super::services::Services;
 use crate::answer::{Failure, Finish, Watcher};
+use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::outcome::{Bypass, Event, Outcome, Overload, Refusal, Staleness};
 use crate::reply::{self, Reply};
@@ -135,9 +136,13 @@ impl Call {
         let (resolution, close) =
             match (resolution, fill::servable_stale(&self.order, with.services)) {
                 // Asking for others' objects costs requests.
-                (resolution @ (Resolution::Answer(..) | Resolution::Denied(_)), _) => {
-                    (resolution, Close::Unmade)
-                }
+                (
+                    resolution @ (Resolution::Answer(..)
+                    | Resolution::Denied(
+                        Denial::ObjectNotFound(_) | Denial::TooManyObjects,
+                    )),
+                    _,
+                ) => (resolution, Close::Unmade),
                 // With a stale answer at hand, it would only have refreshed that for others.
                 (_, Some(stale)) => (
                     Resolution::Answer(stale, Outcome::Stale(Staleness::WhileRevalidate)),

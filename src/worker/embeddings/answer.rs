@@ -9,6 +9,7 @@ use ragweir_protocol::{
 
 use super::batch::EmbeddingBatch;
 use crate::answer::{Failure, Obstacle, Watcher, Whole};
+use crate::denial::Denial;
 use crate::items::{Inputs, Vectors, is_plain};
 use crate::outcome::{Refusal, Unstored};
 use crate::reply::Reply;
@@ -102,7 +103,7 @@ impl Ended<'_> {
             .filter(|_| !is_mixed)
             .and_then(|_| batch.join(inputs, vectors.envelope()))
         else {
-            return Some(Decision::Reply(Reply::mismatch()));
+            return Some(Decision::Reply(Reply::denied(&Denial::WrongVectors)));
         };
         self.count_savings(tokens.saturating_sub(self.used()), services);
         services

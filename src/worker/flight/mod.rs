@@ -98,7 +98,7 @@ impl Flight {
             id,
             key,
             info,
-            waiters: Waiters::new(),
+            waiters: Waiters::default(),
             following: Following::default(),
             stored: None,
             most_bytes: LARGE_ANSWER as u32,

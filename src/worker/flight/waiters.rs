@@ -10,6 +10,7 @@ use crate::worker::effect::RequestId;
 use crate::worker::event::{RequestEvent, Resolution, Waiter};
 use crate::worker::services::Services;
 
+#[derive(Default)]
 pub struct Waiters {
     /// By when each joined. All but the one that opened the flight have a place among their tenant's.
     queue: BTreeMap<(Time, RequestId), (Waiter, Option<Loan>)>,
@@ -18,13 +19,6 @@ pub struct Waiters {
 }
 
 impl Waiters {
-    pub fn new() -> Self {
-        Self {
-            queue: BTreeMap::new(),
-            waited_until: Time::LONG_AGO,
-        }
-    }
-
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }

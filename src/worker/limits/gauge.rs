@@ -17,6 +17,7 @@ const PARTS_OF_BURST: u64 = 20;
 /// In an outage, an even split counts for as much as this many requests of evidence.
 const EVEN_SPLIT_WEIGHT: f64 = 4.0;
 
+#[derive(Default)]
 pub struct Gauge {
     level: Level,
     /// When the take that reported `level` was sent.
@@ -37,23 +38,6 @@ struct Outage {
     state: bucket::State,
     own_use: f64,
     fleet_use: f64,
-}
-
-impl Default for Gauge {
-    fn default() -> Self {
-        Self {
-            level: Level::default(),
-            read_at: Time::LONG_AGO,
-            own_use: 0.0,
-            demand: RecentCount::default(),
-            allowance: 0,
-            allowance_until: Time::LONG_AGO,
-            drawing_until: Time::LONG_AGO,
-            slots_held: 0,
-            shortage: None,
-            outage: None,
-        }
-    }
 }
 
 impl Gauge {

@@ -11,6 +11,7 @@ use ragweir_protocol::{
 
 use super::publisher::Publisher;
 use crate::answer::{Finish, Watcher};
+use crate::denial::Denial;
 use crate::headers::{Headers, OF_COMPRESSED_BYTES};
 use crate::outcome::Refusal;
 use crate::pool::Loan;
@@ -286,7 +287,11 @@ impl LiveCall {
             })
         };
         self.decide(
-            |head, body| Decision::Reply(whole(head, body).unwrap_or_else(Reply::stream_lost)),
+            |head, body| {
+                Decision::Reply(
+                    whole(head, body).unwrap_or_else(|| Reply::denied(&Denial::StreamLost)),
+                )
+            },
             services,
         );
         services.mail.awaiting_tap.remove(&self.tap);

@@ -3,18 +3,15 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use ragweir_protocol::Amount;
-
 use crate::headers::Headers;
 use crate::outcome::{Outcome, Refusal, Staleness};
-use crate::policy::{OnWaitTimeout, Route, Unit};
+use crate::policy::{OnWaitTimeout, Route};
 use crate::reply::{self, Replayed, Reply};
 use crate::worker::accounts::UsageEntry;
-use crate::worker::budgets::Claim;
 use crate::worker::cache::Vouched;
 use crate::worker::effect::{Decision, RequestId};
 use crate::worker::event::Resolution;
-use crate::worker::guards::Guards;
+use crate::worker::guards::Facilities;
 use crate::worker::limits::{Charges, Closing};
 use crate::worker::report::Tokens;
 use crate::worker::services::Services;
@@ -42,13 +39,8 @@ impl<'a> Client<'a> {
         }
     }
 
-    pub fn reply(
-        &self,
-        resolution: Resolution,
-        charges: &mut Charges,
-        guards: &mut Guards,
-        services: &mut Services,
-    ) {
+    pub fn reply(&self, resolution: Resolution, charges: &mut Charges, with: &mut Facilities<'_>) {
+        let services = &mut *with.services;
         let (outcome, mut reply) = match &resolution {
             Resolution::Answer(answer, outcome) => {
                 self.replay(answer, *outcome, FAILING_BACKEND, services)
@@ -82,14 +74,6 @@ impl<'a> Client<'a> {
             Resolution::Denied(denial) => {
                 (Outcome::Refused(denial.kind().1), Reply::denied(denial))
             }
-            Resolution::Unpriced => (
-                Outcome::Refused(Refusal::ModelNotPriced),
-                Reply::unpriced(self.model),
-            ),
-            Resolution::Suspended => (
-                Outcome::Refused(Refusal::TenantSuspended),
-                Reply::suspended(),
-            ),
             &Resolution::Unavailable(refusal) => unavailable(refusal, services),
             &Resolution::Overloaded(overload) => {
                 (services.report).overloaded(self.tenant, overload, services.now);
@@ -107,7 +91,8 @@ impl<'a> Client<'a> {
                 _ => unavailable(Refusal::WaitTimeout, services),
             },
         };
-        self.account_for(&resolution, outcome, charges, guards, services);
+        self.account_for(&resolution, outcome, charges, with);
+        let Facilities { guards, services } = with;
         let mut retry_after = None;
         if let Outcome::Refused(_) = outcome {
             guards.close_charges(charges, Closing::Refused, services);
@@ -136,9 +121,9 @@ impl<'a> Client<'a> {
         resolution: &Resolution,
         outcome: Outcome,
         charges: &Charges,
-        guards: &mut Guards,
-        services: &mut Services,
+        with: &mut Facilities<'_>,
     ) {
+        let services = &mut *with.services;
         let mut entry = UsageEntry {
             plan: charges.plan(),
             model: self.model,
@@ -176,25 +161,7 @@ impl<'a> Client<'a> {
             // Its call has counted it.
             entry.requests = 0;
         } else {
-            for budget in charges
-                .budgets()
-                .iter()
-                .filter(|budget| budget.limit.unit == Unit::Requests)
-            {
-                let (one, owner) = (
-                    Amount::of_count(1),
-                    services
-                        .accounts
-                        .owner(budget.limit.all_tenants, self.tenant),
-                );
-                guards.charge_budget(
-                    &Claim::new(budget, one, false),
-                    one,
-                    &owner,
-                    services.now,
-                    services,
-                );
-            }
+            with.guards.count_request(charges, self.tenant, services);
         }
         services
             .accounts

@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 
+use super::Request;
 use super::conclusion::Client;
 use crate::body::Facts;
 use crate::denial::Denial;
@@ -15,83 +16,62 @@ use crate::request::{Asked, Freshness};
 use crate::worker::cache::Vouched;
 use crate::worker::effect::{Decision, RequestId};
 use crate::worker::event::Resolution;
-use crate::worker::guards::Guards;
+use crate::worker::guards::Facilities;
 use crate::worker::info::{Arrival, Caching, PassingPrompt, RequestInfo};
 use crate::worker::limits::Charges;
 use crate::worker::services::Services;
 use crate::{key, objects};
 
-/// `None` if the request has had its reply. Otherwise it also says whether the tenant's settings were
-/// current, and so whether [`known_refusal`] has run.
+/// `None` if the request has had its reply.
 pub fn take_in(
     id: RequestId,
     asked: &Asked<'_>,
     passing_prompt: Option<PassingPrompt>,
-    guards: &mut Guards,
-    services: &mut Services,
-) -> Option<(RequestInfo, Charges, bool)> {
-    let route = asked.route;
-    let tenant = match asked.tenant() {
-        Ok(tenant) => tenant,
-        Err(refusal) => {
-            let is_in_body = matches!(route.tenant, Source::Body(_));
-            match is_in_body
-                .then(|| asked.facts().refusal(|| asked.need()))
-                .flatten()
-            {
-                Some(why) => deny(id, route, &Denial::Unreadable(why.clone()), services),
-                None => refuse(
-                    id,
-                    route,
-                    refusal,
-                    Reply::without_tenant(refusal, &route.tenant),
-                    services,
-                ),
-            }
-            return None;
-        }
-    };
+    with: &mut Facilities<'_>,
+) -> Option<Request> {
+    let (route, services) = (asked.route, &mut *with.services);
+    let tenant = (asked.tenant())
+        .inspect_err(|&refusal| deny(id, route, &without_tenant(asked, refusal), services))
+        .ok()?;
     services.report.arrived(id, Some(&tenant));
-    let is_informed = guards.refresh_settings(services);
+    // If the settings are old, the request is checked once they have come.
+    let is_informed = with.guards.refresh_settings(services);
     let holder = services.token();
-    let settings = guards.settings.of(&tenant, &services.policy);
+    let settings = with.guards.settings.of(&tenant, &services.policy);
     let mut charges = Charges::new(asked, &tenant, holder, settings);
     let is_suspended = settings.is_some_and(|settings| settings.suspended);
-    let refusal = is_informed
-        .then(|| known_refusal(is_suspended, &mut charges, guards, services))
-        .flatten();
-    if let Some(refusal) =
-        refusal.or_else(|| objects::check_call(asked).err().map(Resolution::Denied))
-    {
-        Client::unread(id, route, &tenant).reply(refusal, &mut charges, guards, services);
-        return None;
-    }
-    let arrival = arrival(asked, tenant.clone(), passing_prompt, services);
-    if is_informed
-        && !charges.are_due()
-        && let Some(hit) = local_hit(route, &arrival, services)
-    {
-        let resolution = Resolution::Answer(hit, Outcome::Hit(Tier::Local));
-        Client::unread(id, route, &arrival.tenant).reply(
-            resolution,
-            &mut charges,
-            guards,
-            services,
-        );
-        services.keep_marks_recent();
-        return None;
-    }
-    match RequestInfo::new(arrival, asked, &charges, &services.capacity.saved_requests) {
-        Ok(info) => Some((info, charges, is_informed)),
-        Err(denial) => {
-            Client::unread(id, route, &tenant).reply(
-                Resolution::Denied(denial),
-                &mut charges,
-                guards,
-                services,
-            );
-            None
+    let read = || {
+        if is_informed && let Some(refusal) = known_refusal(is_suspended, &mut charges, with) {
+            return Err(refusal);
         }
+        objects::check_call(asked).map_err(Resolution::Denied)?;
+        let services = &mut *with.services;
+        let arrival = arrival(asked, tenant.clone(), passing_prompt, services);
+        if is_informed
+            && !charges.are_due()
+            && let Some(hit) = local_hit(route, &arrival, services)
+        {
+            services.keep_marks_recent();
+            return Err(Resolution::Answer(hit, Outcome::Hit(Tier::Local)));
+        }
+        let pool = &services.capacity.saved_requests;
+        RequestInfo::new(arrival, asked, &charges, pool).map_err(Resolution::Denied)
+    };
+    match read() {
+        Ok(info) => return Some(Request::new(id, info, charges, is_informed)),
+        Err(resolution) => Client::unread(id, route, &tenant).reply(resolution, &mut charges, with),
+    }
+    None
+}
+
+fn without_tenant(asked: &Asked<'_>, refusal: Refusal) -> Denial {
+    let source = &asked.route.tenant;
+    let unreadable =
+        matches!(source, Source::Body(_)).then(|| asked.facts().refusal(|| asked.need()));
+    match (unreadable.flatten(), refusal) {
+        (Some(why), _) => Denial::Unreadable(why.clone()),
+        (None, Refusal::TenantRequired) => Denial::TenantRequired(source.to_string()),
+        (None, _) => Denial::TenantInvalid(source.to_string()),
     }
 }
 
@@ -99,48 +79,29 @@ pub fn take_in(
 pub fn known_refusal(
     is_suspended: bool,
     charges: &mut Charges,
-    guards: &mut Guards,
-    services: &mut Services,
+    with: &mut Facilities<'_>,
 ) -> Option<Resolution> {
     if is_suspended {
-        return Some(Resolution::Suspended);
+        return Some(Resolution::Denied(Denial::Suspended));
     }
-    guards.limits.arrive(charges, services.now);
-    (charges.are_due() && !services.link.is_down()).then_some(())?;
-    guards
-        .limits
-        .known_refusal(charges, services.now)
-        .map(Resolution::OverLimit)
+    let (limits, now) = (&mut with.guards.limits, with.services.now);
+    limits.arrive(charges, now);
+    (charges.are_due() && !with.services.link.is_down()).then_some(())?;
+    Some(Resolution::OverLimit(limits.known_refusal(charges, now)?))
 }
 
 /// For a request whose tenant is not known.
 pub fn deny(id: RequestId, route: &Route, denial: &Denial, services: &mut Services) {
-    refuse(id, route, denial.kind().1, Reply::denied(denial), services);
-}
-
-pub fn refuse_body(
-    id: RequestId,
-    route: &Route,
-    tenant: &Rc<str>,
-    guards: &mut Guards,
-    services: &mut Services,
-) {
-    services.report.arrived(id, Some(tenant));
-    let overloaded = Resolution::Overloaded(Overload::Bodies);
-    Client::unread(id, route, tenant).reply(
-        overloaded,
-        &mut Charges::none(tenant),
-        guards,
-        services,
-    );
-}
-
-fn refuse(id: RequestId, route: &Route, refusal: Refusal, reply: Reply, services: &mut Services) {
+    let (outcome, reply) = (Outcome::Refused(denial.kind().1), Reply::denied(denial));
     services.report.arrived(id, None);
-    services
-        .report
-        .outcome(id, route, Outcome::Refused(refusal), services.now);
+    services.report.outcome(id, route, outcome, services.now);
     services.mail.decide(id, Decision::Reply(reply));
+}
+
+pub fn refuse_body(id: RequestId, route: &Route, tenant: &Rc<str>, with: &mut Facilities<'_>) {
+    with.services.report.arrived(id, Some(tenant));
+    let overloaded = Resolution::Overloaded(Overload::Bodies);
+    Client::unread(id, route, tenant).reply(overloaded, &mut Charges::none(tenant), with);
 }
 
 fn arrival(

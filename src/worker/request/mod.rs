@@ -20,7 +20,7 @@ use super::event::{
     Resolution, Sender, Waiter,
 };
 use super::fill;
-use super::guards::Guards;
+use super::guards::Facilities;
 use super::info::{Caching, RequestInfo};
 use super::limits::{Charges, Closing};
 use super::response::{Awaited, CommandId, Response};
@@ -87,40 +87,40 @@ impl Request {
     }
 
     #[rustfmt::skip]
-    pub fn step(&mut self, event: RequestEvent, guards: &mut Guards, services: &mut Services) {
+    pub fn step(&mut self, event: RequestEvent, with: &mut Facilities<'_>) {
         use RequestEvent::*;
         use State::*;
         self.state = match (self.state, event) {
             // Once admitted it is Recalling, in a conversation. Then `seek` makes it Waiting, Forwarded or Done.
-            (New,       Arrived)          => self.admit(guards, services),
-            (Learning,  Arrived)          => { guards.settings.wait(self.id); Learning }
-            (Learning,  Learnt(reach))    => self.learnt(reach, guards, services),
+            (New,       Arrived)          => self.admit(with),
+            (Learning,  Arrived)          => { with.guards.settings.wait(self.id); Learning }
+            (Learning,  Learnt(reach))    => self.learnt(reach, with),
             (Learning,  ClientLeft(_))    => Done,
-            (Admitting, Bridge(response)) => self.pay(&response, guards, services),
+            (Admitting, Bridge(response)) => self.pay(&response, with),
             (Admitting, ClientLeft(_))    => Refunding,
-            (Refunding, Bridge(response)) => { self.refund_if_refused(&response, guards, services); Done }
-            (Recalling, Bridge(response)) => self.recalled(response, services),
-            (Fetching,  Bridge(response)) => self.fetched(response, services),
+            (Refunding, Bridge(response)) => { self.refund_if_refused(&response, with); Done }
+            (Recalling, Bridge(response)) => self.recalled(response, with.services),
+            (Fetching,  Bridge(response)) => self.fetched(response, with.services),
             (Recalling | Fetching, ClientLeft(_)) => Done,
             (Refunding, Shed)             => Done,
             (Admitting | Recalling | Fetching, Shed) => self.conclude(Resolution::Overloaded(Overload::Commands)),
 
-            (Waiting { .. }, NotTaken(waiter))             => self.wait_in_new_flight(waiter, services),
-            (Waiting { .. }, Resolved(resolution, reach))  => self.resolve(resolution, reach, services),
-            (Waiting { .. }, SentOn(outcome, fill, reach)) => self.forward(outcome, Some(fill), reach, services),
-            (Waiting { flight, since }, ClientLeft(_))     => { services.mail.tell_flight(flight, FlightEvent::Leave(self.id, since)); Done }
+            (Waiting { .. }, NotTaken(waiter))             => self.wait_in_new_flight(waiter, with.services),
+            (Waiting { .. }, Resolved(resolution, reach))  => self.resolve(resolution, reach, with.services),
+            (Waiting { .. }, SentOn(outcome, fill, reach)) => self.forward(outcome, Some(fill), reach, with.services),
+            (Waiting { flight, since }, ClientLeft(_))     => { with.services.mail.tell_flight(flight, FlightEvent::Leave(self.id, since)); Done }
 
-            (Forwarded(call), Decided(decision)) => { services.mail.decide(self.id, decision); Forwarded(call) }
+            (Forwarded(call), Decided(decision)) => { with.services.mail.decide(self.id, decision); Forwarded(call) }
             (Forwarded(_), CallResolved(resolution, charges, waited)) => { (self.charges, self.time_in_queue) = (charges, waited); self.conclude(resolution) }
             (Forwarded(_), CallEnded)                => Done,
-            (Forwarded(call), ClientLeft(departure)) => { services.mail.tell_call(call, CallEvent::ClientLeft(departure)); Done }
+            (Forwarded(call), ClientLeft(departure)) => { with.services.mail.tell_call(call, CallEvent::ClientLeft(departure)); Done }
 
             (state, _) => state,
         };
         if let Some(resolution) = self.resolution.take() {
             let model = self.info.model.as_deref().unwrap_or_default();
             let client = Client { model, time_in_queue: self.time_in_queue, ..Client::unread(self.id, &self.info.route, &self.info.tenant) };
-            client.reply(resolution, &mut self.charges, guards, services);
+            client.reply(resolution, &mut self.charges, with);
         }
     }
 
@@ -147,62 +147,68 @@ impl Request {
         command
     }
 
-    fn learnt(&mut self, reach: Reach, guards: &mut Guards, services: &mut Services) -> State {
-        let settings = guards.settings.of(&self.info.tenant, &services.policy);
+    fn learnt(&mut self, reach: Reach, with: &mut Facilities<'_>) -> State {
+        let settings = with
+            .guards
+            .settings
+            .of(&self.info.tenant, &with.services.policy);
         self.charges.apply(settings);
         let is_suspended = settings.is_some_and(|settings| settings.suspended);
-        match (
-            known_refusal(is_suspended, &mut self.charges, guards, services),
-            reach,
-        ) {
+        match (known_refusal(is_suspended, &mut self.charges, with), reach) {
             (Some(refusal), _) => self.conclude(refusal),
-            (None, Reach::Bridge) => self.admit(guards, services),
-            (None, Reach::Outage) => self.pay(&Response::NONE, guards, services),
+            (None, Reach::Bridge) => self.admit(with),
+            (None, Reach::Outage) => self.pay(&Response::NONE, with),
         }
     }
 
-    fn admit(&mut self, guards: &mut Guards, services: &mut Services) -> State {
+    fn admit(&mut self, with: &mut Facilities<'_>) -> State {
         let info = self.info.clone();
         let (key_to_look_up, needs_marks) = match info.caching {
             _ if info.turn.is_some() => (None, false),
             // Its call takes all that is due, in one step.
-            Caching::Off | Caching::Bypass(_) => return self.seek(Reach::Bridge, services),
+            Caching::Off | Caching::Bypass(_) => return self.seek(Reach::Bridge, with.services),
             Caching::Refetch(_) => (None, true),
             Caching::Items(_) => (None, false),
             Caching::Lookup(keyed) => {
-                let local = services.cache.local.fresh(&keyed.key, services.now);
-                let is_likely_hit = local
-                    .is_some_and(|answer| services.cache.marks.leave_alone(answer, &info.tenant));
+                let local = with
+                    .services
+                    .cache
+                    .local
+                    .fresh(&keyed.key, with.services.now);
+                let is_likely_hit = local.is_some_and(|answer| {
+                    with.services.cache.marks.leave_alone(answer, &info.tenant)
+                });
                 ((!is_likely_hit).then_some(keyed.key), is_likely_hit)
             }
         };
         if self.charges.are_due() {
-            let take = guards.limits.take(&self.charges, services.now);
-            let take = self.ask(Command::Take(take), services);
+            let take = with.guards.limits.take(&self.charges, with.services.now);
+            let take = self.ask(Command::Take(take), with.services);
             // The lookup shares the take's callout. The request joins its flight once admitted.
-            if let Some(key) = key_to_look_up.filter(|_| !services.link.is_down())
-                && services.mail.joinable_flight(&key).is_none()
+            if let Some(key) = key_to_look_up.filter(|_| !with.services.link.is_down())
+                && with.services.mail.joinable_flight(&key).is_none()
             {
-                services
+                with.services
                     .mail
                     .open_flight(key, info, FlightEvent::LookAfterTake(take));
             }
             State::Admitting
-        } else if needs_marks && !services.cache.marks.cover(services.now) {
-            self.ask(Command::Sync(()), services);
+        } else if needs_marks && !with.services.cache.marks.cover(with.services.now) {
+            self.ask(Command::Sync(()), with.services);
             State::Admitting
         } else {
-            self.admitted(Reach::Bridge, services)
+            self.admitted(Reach::Bridge, with.services)
         }
     }
 
-    fn pay(&mut self, response: &Response, guards: &mut Guards, services: &mut Services) -> State {
+    fn pay(&mut self, response: &Response, with: &mut Facilities<'_>) -> State {
         let (reach, mode) = (Reach::after(response), self.info.route.outage.mode);
-        match guards
+        match with
+            .guards
             .limits
-            .pay(&mut self.charges, response, mode, services.now)
+            .pay(&mut self.charges, response, mode, with.services.now)
         {
-            Ok(()) => self.admitted(reach, services),
+            Ok(()) => self.admitted(reach, with.services),
             // A share is no verdict on the tenant, on a route that does not limit by shares.
             Err(_) if reach == Reach::Outage && mode == OutageMode::Deny => {
                 self.conclude(Resolution::Unavailable(Refusal::Outage))
@@ -211,19 +217,18 @@ impl Request {
         }
     }
 
-    fn refund_if_refused(
-        &mut self,
-        response: &Response,
-        guards: &mut Guards,
-        services: &mut Services,
-    ) {
+    fn refund_if_refused(&mut self, response: &Response, with: &mut Facilities<'_>) {
         let mode = self.info.route.outage.mode;
-        if let Err(over) = guards
-            .limits
-            .pay(&mut self.charges, response, mode, services.now)
+        if let Err(over) =
+            with.guards
+                .limits
+                .pay(&mut self.charges, response, mode, with.services.now)
         {
-            services.report.over_limit(&self.info.route, over.index);
-            guards.close_charges(&mut self.charges, Closing::Refused, services);
+            with.services
+                .report
+                .over_limit(&self.info.route, over.index);
+            with.guards
+                .close_charges(&mut self.charges, Closing::Refused, with.services);
         }
     }
 

@@ -126,7 +126,7 @@ impl World {
     }
 
     pub(crate) fn now(&self) -> Time {
-        Time::default() + self.elapsed()
+        Time::from_micros(0) + self.elapsed()
     }
 
     pub fn below(&self, bound: u64) -> u64 {

@@ -161,7 +161,7 @@ fn large_bodies_are_read_in_turns_and_a_neighbours_goes_first() {
     assert!(matches!(envoy.send(21, 20_000, true), RequestAction::Hold));
     envoy.open(22, "quiet", &[]);
     assert!(matches!(envoy.send(22, 500, true), RequestAction::Continue));
-    assert!(envoy.clock.get().since(Time::default()) < Duration::from_millis(10));
+    assert!(envoy.clock.get().since(Time::from_micros(0)) < Duration::from_millis(10));
 
     let quick = envoy.filter.new_tick_period().unwrap();
     assert!(quick < TICK / 10);
