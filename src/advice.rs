@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use crate::answer::Obstacle;
+use crate::collections::{Map, Seed};
 use crate::outcome::{Bypass, Unstored};
 use crate::policy::Route;
 use crate::time::Time;
@@ -12,25 +13,25 @@ use crate::time::Time;
 const PERSISTENT: u32 = 5;
 const QUIET_PERIOD: Duration = Duration::from_secs(600);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Reason {
     Request(Bypass),
     Answer(Unstored),
     Credentials,
 }
 
+#[derive(Default)]
 struct Streak {
-    reason: Reason,
     length: u32,
     quiet_until: Time,
 }
 
 /// For each route, the reasons that it has met.
-pub struct Advisor(Vec<Vec<Streak>>);
+pub struct Advisor(Vec<Map<Reason, Streak>>);
 
 impl Advisor {
-    pub fn new(routes: usize) -> Self {
-        Self((0..routes).map(|_| Vec::new()).collect())
+    pub fn new(routes: usize, seed: Seed) -> Self {
+        Self((0..routes).map(|_| seed.map()).collect())
     }
 
     pub fn hit(&mut self, route: &Route) {
@@ -43,10 +44,8 @@ impl Advisor {
     }
 
     fn shorten(&mut self, route: &Route, is_disproved: impl Fn(Reason) -> bool) {
-        for streak in self.0.get_mut(route.index).into_iter().flatten() {
-            streak.length = streak
-                .length
-                .saturating_sub(is_disproved(streak.reason).into());
+        for (&reason, streak) in self.0.get_mut(route.index).into_iter().flatten() {
+            streak.length = streak.length.saturating_sub(is_disproved(reason).into());
         }
     }
 
@@ -84,15 +83,7 @@ impl Advisor {
     }
 
     fn is_due(&mut self, route: &Route, reason: Reason, now: Time) -> Option<()> {
-        let streaks = self.0.get_mut(route.index)?;
-        if streaks.iter().all(|streak| streak.reason != reason) {
-            streaks.push(Streak {
-                reason,
-                length: 0,
-                quiet_until: Time::LONG_AGO,
-            });
-        }
-        let streak = streaks.iter_mut().find(|streak| streak.reason == reason)?;
+        let streak = self.0.get_mut(route.index)?.entry(reason).or_default();
         streak.length = PERSISTENT.min(streak.length + 1);
         (streak.length == PERSISTENT && now >= streak.quiet_until)
             .then(|| (streak.length, streak.quiet_until) = (0, now + QUIET_PERIOD))

@@ -43,8 +43,7 @@ struct Stream {
     /// For a large body, while Envoy holds that.
     room: Option<Loan>,
     flow: Flow,
-    reads_response: bool,
-    accepts_gzip: bool,
+    opening: Opening,
 }
 
 enum Phase {
@@ -95,22 +94,14 @@ impl Enforced {
         } else {
             Flow::Awaited { since: now }
         };
-        let Opening {
-            reads_response,
-            accepts_gzip,
-            ..
-        } = opening;
-        self.streams.insert(
-            id,
-            Stream {
-                phase: Phase::Held,
-                upload,
-                room: None,
-                flow,
-                reads_response,
-                accepts_gzip,
-            },
-        );
+        let stream = Stream {
+            phase: Phase::Held,
+            upload,
+            room: None,
+            flow,
+            opening,
+        };
+        self.streams.insert(id, stream);
     }
 
     pub fn follows(&self, id: StreamId) -> bool {
@@ -118,7 +109,8 @@ impl Enforced {
     }
 
     pub fn reads_response(&self, id: StreamId) -> bool {
-        (self.streams.get(&id)).is_some_and(|stream| stream.reads_response && stream.is_forwarded())
+        let stream = self.streams.get(&id);
+        stream.is_some_and(|stream| stream.opening.reads_response && stream.is_forwarded())
     }
 
     pub fn decide(&mut self, id: StreamId, decision: Decision) {
@@ -348,14 +340,7 @@ impl Enforced {
             .filter(|stream| stream.is_forwarded())
         else {
             // Our own reply, or one that Envoy made while we held the request.
-            worker.client_left(
-                now,
-                id,
-                Departure {
-                    finish: Finish::Cut,
-                    reached_backend: false,
-                },
-            );
+            worker.client_left(now, id, Departure::of_client(false));
             self.let_go(id);
             return HeadersAction::Untouched;
         };
@@ -373,8 +358,7 @@ impl Enforced {
             worker.response_began(now, id, watcher, false);
             return HeadersAction::Held;
         }
-        if stream.reads_response && !stream.accepts_gzip && watcher.is_gzip() && !watcher.is_over()
-        {
+        if stream.opening.needs_inflating && watcher.is_gzip() && !watcher.is_over() {
             watcher.hand_on_inflated();
             stream.phase = Phase::Inflating;
             remove.extend(OF_COMPRESSED_BYTES);
@@ -432,7 +416,8 @@ fn has_received_body(incoming: &impl Incoming) -> bool {
 pub struct Opening {
     ended: bool,
     reads_response: bool,
-    accepts_gzip: bool,
+    /// Its client cannot read a response in gzip.
+    needs_inflating: bool,
 }
 
 impl Opening {
@@ -441,7 +426,7 @@ impl Opening {
         Self {
             ended,
             reads_response,
-            accepts_gzip: reads_response && headers.accepts_gzip(),
+            needs_inflating: reads_response && !headers.accepts_gzip(),
         }
     }
 }

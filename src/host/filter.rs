@@ -16,7 +16,7 @@ use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::policy::{Mode, OtherRequests, Policy, ProviderAccount, Route};
 use crate::reply::Reply;
-use crate::request::{self, Asked, Incoming, Routed, Routing};
+use crate::request::{self, Asked, Incoming, Routing};
 use crate::time::Time;
 use crate::worker::{CallId, CalloutId, Decision, LogFields, Setup, TICK, Worker};
 
@@ -102,17 +102,12 @@ impl Filter {
         self.last_was_routed = matches!(routing, Routing::Routed(_));
         let reply = match routing {
             Routing::Routed(routed) => {
-                let Routed {
-                    route,
-                    headers,
-                    is_ambiguous,
-                } = routed;
-                let route = route.clone();
                 let request = Opened {
                     id,
                     ended,
-                    is_ambiguous,
+                    is_ambiguous: routed.is_ambiguous,
                 };
+                let (route, headers) = (routed.route.clone(), routed.headers);
                 return self.open(clock, request, route, headers, incoming);
             }
             Routing::ReadinessCheck => Reply::readiness(self.worker.is_ready(clock())),
@@ -178,17 +173,14 @@ impl Filter {
     fn take_in(
         &mut self,
         clock: impl Fn() -> Time,
-        Opened {
-            id,
-            ended,
-            is_ambiguous,
-        }: Opened,
+        request: Opened,
         route: Rc<Route>,
         headers: Headers,
         incoming: &impl Incoming,
     ) -> Upload {
-        match upload::body_by_headers(&route, &headers, incoming, ended) {
-            _ if is_ambiguous => {
+        let id = request.id;
+        match upload::body_by_headers(&route, &headers, incoming, request.ended) {
+            _ if request.is_ambiguous => {
                 self.worker.refuse_path(id, &route);
                 Upload::PASSING
             }

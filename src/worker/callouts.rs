@@ -55,10 +55,10 @@ impl Worker {
                     .answered(now, id, status, body, &mut services.cache.marks);
                 services.accounts.set_clock(services.link.clock());
             }
-            CalloutId::Live(id) => self.tell_call(now, id, CallEvent::Live(LiveEvent::Untapped)),
+            CalloutId::Live(id) => self.tell_live_call(now, id, LiveEvent::Untapped),
             CalloutId::Publish(id) => {
                 let reply = published_in(body).filter(|_| status == Some(200));
-                self.tell_call(now, id, CallEvent::Live(LiveEvent::Published(reply)));
+                self.tell_live_call(now, id, LiveEvent::Published(reply));
             }
             CalloutId::Refresh(id) => {
                 let (Ok(headers) | Err(headers)) = self.screen_own(now, id, headers.clone());

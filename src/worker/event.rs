@@ -182,6 +182,18 @@ pub enum Resolution {
     Fallback,
 }
 
+impl Resolution {
+    /// The index, among its route's, of the limit that refuses the request.
+    pub fn limit(&self) -> Option<usize> {
+        match self {
+            Self::OverLimit(over) => Some(over.index),
+            Self::OverBudget(over) => Some(over.index),
+            Self::Unqueued(_, index) => Some(*index),
+            _ => None,
+        }
+    }
+}
+
 /// How a client's stream ended before its response did.
 #[derive(Clone, Copy)]
 pub struct Departure {

@@ -179,7 +179,7 @@ pub fn store_of(
         answer: Answer {
             headers: whole.headers,
             body: whole.body.into(),
-            llm_tokens: consumption.tokens.all_input() + consumption.tokens.all_output(),
+            llm_tokens: consumption.tokens.total(),
             consumption: Some(Box::new(consumption)),
             fill_ms: 0,
             rules: info.route.reading.stamp,

@@ -167,6 +167,10 @@ impl Worker {
         self.run(now, Some(Message::Call(id, event)));
     }
 
+    fn tell_live_call(&mut self, now: Time, id: CallId, event: LiveEvent) {
+        self.tell_call(now, id, CallEvent::Live(event));
+    }
+
     fn tell_call_of(&mut self, now: Time, id: RequestId, event: CallEvent) {
         self.run(now, self.call_of(id).map(|call| Message::Call(call, event)));
     }
@@ -219,20 +223,13 @@ impl Worker {
 
     /// For [`Self::response_began`].
     pub fn watcher(&self, id: RequestId, headers: &Headers, ended: bool) -> Option<Box<Watcher>> {
-        Some(self.requests.get(&id)?.info().watcher(
-            headers,
-            ended,
-            &self.services.capacity.answers,
-        ))
+        let info = self.requests.get(&id)?.info();
+        Some(info.watcher(headers, ended, &self.services.capacity.answers))
     }
 
     fn watcher_of_call(&self, id: CallId, headers: &Headers, ended: bool) -> Option<Box<Watcher>> {
-        Some(
-            self.calls
-                .get(&id)?
-                .info()
-                .watcher(headers, ended, &self.services.capacity.answers),
-        )
+        let info = self.calls.get(&id)?.info();
+        Some(info.watcher(headers, ended, &self.services.capacity.answers))
     }
 
     /// The same, for a response that never began.
@@ -357,29 +354,25 @@ impl Worker {
             .zip(self.calls.get(&id))
         {
             let added = call.annotate(&headers, &watcher);
-            self.tell_call(
+            self.tell_live_call(
                 now,
                 id,
-                CallEvent::Live(LiveEvent::TapBegan {
+                LiveEvent::TapBegan {
                     headers,
                     added,
                     watcher,
-                }),
+                },
             );
         }
     }
 
     pub fn tap_went_on(&mut self, now: Time, id: CallId, chunk: Bytes, ended: bool) {
-        self.tell_call(
-            now,
-            id,
-            CallEvent::Live(LiveEvent::TapWentOn { chunk, ended }),
-        );
+        self.tell_live_call(now, id, LiveEvent::TapWentOn { chunk, ended });
     }
 
     /// Before the response had ended.
     pub fn tap_closed(&mut self, now: Time, id: CallId) {
-        self.tell_call(now, id, CallEvent::Live(LiveEvent::TapClosed));
+        self.tell_live_call(now, id, LiveEvent::TapClosed);
     }
 
     /// Calls whose response, if it has not ended, is to be cancelled.

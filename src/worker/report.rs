@@ -35,6 +35,14 @@ pub struct Tokens {
 }
 
 impl Tokens {
+    pub fn charged(charged: u64) -> Self {
+        Self { charged, saved: 0 }
+    }
+
+    pub fn saved(saved: u64) -> Self {
+        Self { charged: 0, saved }
+    }
+
     fn add(&mut self, more: Self) {
         self.charged = self.charged.saturating_add(more.charged);
         self.saved = self.saved.saturating_add(more.saved);
@@ -64,7 +72,7 @@ impl Reporter {
         Self {
             worker,
             counters: Counters::new(seed),
-            advisor: Advisor::new(policy.routes.len()),
+            advisor: Advisor::new(policy.routes.len(), seed),
             warnings: Vec::new(),
             next_warnings: seed.map(),
             reasons: seed.map(),
@@ -75,14 +83,10 @@ impl Reporter {
 
     pub fn arrived(&mut self, request: RequestId, tenant: Option<&Rc<str>>) {
         if let Some(log) = &mut self.access_log {
-            let tenant = tenant.cloned();
-            log.insert(
-                request,
-                LogFields {
-                    tenant,
-                    ..LogFields::default()
-                },
-            );
+            log.insert(request, LogFields::default());
+        }
+        if let Some(fields) = self.log_fields(request) {
+            fields.tenant = tenant.cloned();
         }
     }
 
@@ -240,12 +244,8 @@ impl Reporter {
     }
 
     pub fn take_log_fields(&mut self, request: RequestId) -> Option<LogFields> {
-        Some(
-            self.access_log
-                .as_mut()?
-                .remove(&request)
-                .unwrap_or_default(),
-        )
+        let log = self.access_log.as_mut()?;
+        Some(log.remove(&request).unwrap_or_default())
     }
 
     pub fn is_full(&self) -> bool {

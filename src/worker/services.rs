@@ -4,19 +4,22 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ragweir_protocol::{BATCH_PATH, Command, Digest, Ending, Release, WINDOW};
+use ragweir_protocol::{BATCH_PATH, Command, Consumption, Digest, Ending, Release, WINDOW};
 
-use super::accounts::Accounts;
+use super::accounts::{Accounts, UsageEntry};
 use super::cache::{Caches, HashSecret};
 use super::capacity::Capacity;
-use super::effect::{Callout, CalloutId};
+use super::effect::{Callout, CalloutId, Decision, RequestId};
 use super::event::{Addressee, FlightId};
+use super::info::RequestInfo;
 use super::link::Link;
 use super::mail::Mail;
-use super::report::Reporter;
+use super::report::{Reporter, Tokens};
 use crate::collections::Seed;
 use crate::headers::Headers;
+use crate::outcome::Refusal;
 use crate::policy::Policy;
+use crate::reply::Reply;
 use crate::time::Time;
 
 pub struct Services {
@@ -72,6 +75,24 @@ impl Services {
             body: body.into(),
             timeout,
         }
+    }
+
+    /// For a call that cannot go on, since its tenant has more than its share.
+    pub fn overloaded(&mut self) -> Decision {
+        Decision::Reply(Reply::unavailable(Refusal::Overloaded, self.random.f64()))
+    }
+
+    /// Counts what a request was spared, where that is known only once it has had its reply.
+    pub fn count_savings(
+        &mut self,
+        client: Option<RequestId>,
+        info: &RequestInfo,
+        spared: &Consumption,
+    ) {
+        let RequestInfo { route, tenant, .. } = info;
+        let (saved, entry) = (spared.tokens.total(), UsageEntry::saving(spared));
+        (self.report).tokens(client, route, tenant, Tokens::saved(saved));
+        self.accounts.count(route, tenant, &entry, self.now);
     }
 
     /// Gives a key's lease up. A token of 0 stands for no lease.

@@ -106,6 +106,11 @@ fn a_wrong_policy_is_refused_with_its_line_field_value_and_fix() {
         ),
         (
             "requests: 600/min }",
+            "concurrent: 8, all_tenants: true, queue: {} }\ntenants:\n  acme: { rpm: { weight: 2, requests: 1/s, llm_tokens: 1/s } }",
+            &["line 5", "one size"],
+        ),
+        (
+            "requests: 600/min }",
             "concurrent: 8, queue: {} }\ntenants:\n  acme: { rpm: { weight: 2 } }",
             &["line 5", "all_tenants: true"],
         ),

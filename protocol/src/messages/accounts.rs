@@ -226,6 +226,20 @@ pub struct Consumption {
     pub tokens: TokenSplit,
 }
 
+impl Consumption {
+    /// The same models, for so many tokens of plain input.
+    pub fn of_input(&self, input: u64) -> Self {
+        let tokens = TokenSplit {
+            input,
+            ..TokenSplit::default()
+        };
+        Self {
+            tokens,
+            ..self.clone()
+        }
+    }
+}
+
 /// Each token is in exactly one of these.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct TokenSplit {
@@ -248,6 +262,10 @@ impl TokenSplit {
         [self.cached_input, self.cache_write, self.cache_write_long]
             .into_iter()
             .fold(self.input, u64::saturating_add)
+    }
+
+    pub fn total(&self) -> u64 {
+        self.all_input().saturating_add(self.all_output())
     }
 
     pub fn all_output(&self) -> u64 {

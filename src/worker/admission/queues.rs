@@ -33,12 +33,7 @@ pub struct Queueing {
 impl Step for Queueing {
     /// Enters the next queue.
     fn begin(&mut self, gate: &mut Gate<'_>) -> Verdict {
-        let Gate {
-            order,
-            guards,
-            services,
-            ..
-        } = gate;
+        let (order, guards, services) = (&*gate.order, &mut *gate.guards, &mut *gate.services);
         let next = order.charges.queues().get(self.granted);
         let Some((bucket, queue)) = next.and_then(|bucket| Some((bucket, bucket.limit.queue?)))
         else {
@@ -96,12 +91,7 @@ impl Step for Queueing {
         };
         let entered = self.granted + usize::from(self.entered.is_some());
         self.end_wait(true, gate);
-        let Gate {
-            order,
-            guards,
-            services,
-            ..
-        } = gate;
+        let (order, guards, services) = (&*gate.order, &mut *gate.guards, &mut *gate.services);
         for (index, bucket) in order.charges.queues().iter().enumerate().take(entered) {
             guards.queues.leave(bucket, order.id, used, services.now);
             if index < self.granted {

@@ -13,7 +13,7 @@ use crate::time::Time;
 #[derive(Clone)]
 pub struct CachedAnswer {
     pub answer: Rc<Answer>,
-    /// That of its entry. An older bridge does not tell it for a similar question's answer.
+    /// That of its entry. A batch of several embeddings has none.
     pub key: Option<Digest>,
     pub stored: Time,
     pub stale_at: Time,

@@ -8,7 +8,6 @@ use ragweir_protocol::Ending;
 
 use self::delivery::Delivery;
 use super::admission::{Close, Permit, Verdict};
-use super::effect::Decision;
 use super::event::{CallEvent, Departure, LiveEvent, Order, RequestEvent, Resolution};
 use super::fill;
 use super::guards::Facilities;
@@ -19,7 +18,7 @@ use crate::answer::{Failure, Finish, Watcher};
 use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::outcome::{Bypass, Event, Outcome, Overload, Refusal, Staleness};
-use crate::reply::{self, Reply};
+use crate::reply;
 
 pub struct Call {
     order: Order,
@@ -262,10 +261,8 @@ impl Call {
     /// Its client gets nothing that would not be charged.
     fn cut_off(&mut self, state: State, with: &mut Facilities<'_>) -> State {
         if !matches!(self.delivery, Delivery::Live(_)) {
-            let refusal = Reply::unavailable(Refusal::Overloaded, with.services.random.f64());
-            with.services
-                .mail
-                .tell_client(&self.order, RequestEvent::Decided(Decision::Reply(refusal)));
+            let refusal = RequestEvent::Decided(with.services.overloaded());
+            with.services.mail.tell_client(&self.order, refusal);
         }
         self.end_early(state, Departure::CUT, with)
     }

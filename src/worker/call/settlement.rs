@@ -44,23 +44,14 @@ pub fn count(order: &Order, watcher: &Watcher, services: &mut Services) -> (Used
         .accounts
         .count(&info.route, &info.tenant, &entry, order.began);
     services.accounts.hurry(&info.tenant);
-    services.report.tokens(
-        order.client(),
-        &info.route,
-        &info.tenant,
-        Tokens {
-            charged: tokens,
-            saved: 0,
-        },
-    );
-    (
-        Used {
-            tokens,
-            spend,
-            is_unknown: known.is_none(),
-        },
-        consumption,
-    )
+    let (client, charged) = (order.client(), Tokens::charged(tokens));
+    (services.report).tokens(client, &info.route, &info.tenant, charged);
+    let used = Used {
+        tokens,
+        spend,
+        is_unknown: known.is_none(),
+    };
+    (used, consumption)
 }
 
 /// Records the objects that a response has shown so far, since a client may use an id while its stream goes on.

@@ -4,21 +4,19 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use ragweir_protocol::{
-    Command, Consumption, FULL_BATCH, ITEMS_IN_A_PAGE, Item, Store, StoreItems, TokenSplit,
+    Command, Consumption, FULL_BATCH, ITEMS_IN_A_PAGE, Item, Store, StoreItems,
 };
 
 use super::batch::EmbeddingBatch;
-use crate::answer::{Failure, Obstacle, Watcher, Whole};
+use crate::answer::{Failure, Watcher, Whole};
 use crate::denial::Denial;
 use crate::items::{Inputs, Vectors, is_plain};
-use crate::outcome::{Refusal, Unstored};
+use crate::outcome::Unstored;
 use crate::reply::Reply;
-use crate::worker::accounts::UsageEntry;
 use crate::worker::effect::{Decision, RequestId};
 use crate::worker::event::{Addressee, Order, RequestEvent, StoredItems};
 use crate::worker::fill;
 use crate::worker::info::RequestInfo;
-use crate::worker::report::Tokens;
 use crate::worker::services::Services;
 
 /// Stores the new vectors, and gives the client the joined reply in place of a response that was held back.
@@ -63,13 +61,8 @@ impl Ended<'_> {
         let new = vectors
             .as_ref()
             .and_then(|vectors| self.add(&mut batch, inputs, vectors));
-        let is_outdated = matches!(
-            &whole,
-            Err(Obstacle {
-                why: Unstored::VersionMismatch,
-                ..
-            })
-        );
+        let is_outdated =
+            matches!(&whole, Err(obstacle) if obstacle.why == Unstored::VersionMismatch);
         let are_plain = batch.items.iter().all(|item| is_plain(&item.vector));
         match (whole, new.as_ref().zip(vectors.as_ref())) {
             (Ok(whole), Some((new, vectors))) if are_plain => {
@@ -92,10 +85,7 @@ impl Ended<'_> {
             return Some(Decision::Joined(Bytes::copy_from_slice(error)));
         }
         if !vectors.had_room() || !batch.make_room_to_join(inputs) {
-            return Some(Decision::Reply(Reply::unavailable(
-                Refusal::Overloaded,
-                services.random.f64(),
-            )));
+            return Some(services.overloaded());
         }
         // Vectors of two versions of a model must not be taken for one space.
         let is_mixed = is_swapped || (is_outdated && batch.asked.len() < inputs.distinct.len());
@@ -105,7 +95,10 @@ impl Ended<'_> {
         else {
             return Some(Decision::Reply(Reply::denied(&Denial::WrongVectors)));
         };
-        self.count_savings(tokens.saturating_sub(self.used()), services);
+        let spared = self
+            .consumption
+            .of_input(tokens.saturating_sub(self.used()));
+        services.count_savings(self.client, self.info, &spared);
         services
             .capacity
             .keep_while_written(batch.into_loan(), services.now);
@@ -156,10 +149,7 @@ impl Ended<'_> {
         services: &mut Services,
     ) -> Option<()> {
         let (info, inputs) = (self.info, self.info.inputs.as_deref()?);
-        let named = Consumption {
-            tokens: TokenSplit::default(),
-            ..self.consumption.clone()
-        };
+        let named = self.consumption.of_input(0);
         let (mut common, _) = fill::store_of(info, whole, named, services)?;
         common.born = batch.read?.position;
         (common.origin.retrieves_nothing, common.origin.is_vector) = (true, true);
@@ -190,21 +180,5 @@ impl Ended<'_> {
                 .ask(command, &info.tenant, Addressee::Items(stored));
         }
         Some(())
-    }
-
-    fn count_savings(&self, saved: u64, services: &mut Services) {
-        let RequestInfo { route, tenant, .. } = self.info;
-        services
-            .report
-            .tokens(self.client, route, tenant, Tokens { charged: 0, saved });
-        let tokens = TokenSplit {
-            input: saved,
-            ..TokenSplit::default()
-        };
-        let entry = UsageEntry {
-            saved: Some(&tokens),
-            ..UsageEntry::saving(&self.consumption)
-        };
-        services.accounts.count(route, tenant, &entry, services.now);
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ragweir_protocol::{
-    Answer, Consumption, Digest, FULL_BATCH, FetchItems, Found, Header, ITEMS_IN_A_PAGE, Item,
-    ItemPage, LARGE_ANSWER, LARGEST_ITEM, Lifetimes, TokenSplit, millis,
+    Answer, Digest, FULL_BATCH, FetchItems, Found, Header, ITEMS_IN_A_PAGE, Item, ItemPage,
+    LARGE_ANSWER, LARGEST_ITEM, Lifetimes, millis,
 };
 
 use crate::items::{self, Inputs};
@@ -244,11 +244,7 @@ impl EmbeddingBatch {
             inputs,
             items::envelope_of_hit(inputs.shape, &named.model).as_bytes(),
         )?;
-        let tokens = TokenSplit {
-            input: answer.llm_tokens,
-            ..TokenSplit::default()
-        };
-        answer.consumption = Some(Box::new(Consumption { tokens, ..*named }));
+        answer.consumption = Some(Box::new(named.of_input(answer.llm_tokens)));
         let no_tokens = |name: &str| Header {
             name: name.to_owned(),
             value: "0".to_owned(),

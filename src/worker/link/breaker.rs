@@ -10,6 +10,7 @@ const PROBE_EVERY: Duration = Duration::from_secs(1);
 /// A link that keeps failing and recovering is reported this often at most.
 const REPORT_EVERY: Duration = Duration::from_secs(10);
 
+#[derive(Default)]
 pub struct Breaker {
     failures: u32,
     cause: String,
@@ -22,18 +23,6 @@ pub struct Breaker {
 }
 
 impl Breaker {
-    pub fn new() -> Self {
-        Self {
-            failures: 0,
-            cause: String::new(),
-            next_probe: Time::LONG_AGO,
-            reported_open: false,
-            next_report: Time::LONG_AGO,
-            has_faltered: false,
-            next_falter_report: Time::LONG_AGO,
-        }
-    }
-
     pub fn is_open(&self) -> bool {
         self.failures >= FAILURES_TO_OPEN
     }

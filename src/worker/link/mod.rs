@@ -66,6 +66,8 @@ pub enum Completion {
 }
 
 impl Completion {
+    const FAILED: Self = Self::Response(Response::NONE);
+
     /// For whoever only asks again later.
     pub fn response(self) -> Response {
         match self {
@@ -107,7 +109,7 @@ impl<A> Link<A> {
             heard: false,
             ping_is_due: false,
             silence: BRIDGE_IS_SILENT,
-            breaker: Breaker::new(),
+            breaker: Breaker::default(),
             clock: None,
         }
     }
@@ -139,11 +141,7 @@ impl<A> Link<A> {
     /// response would, so a call that is just ending has given back its slot and tokens by then.
     pub fn fail(&mut self, addressee: A) -> CommandId {
         self.last_id += 1;
-        (self.completed).push_back((
-            addressee,
-            self.last_id,
-            Completion::Response(Response::NONE),
-        ));
+        (self.completed).push_back((addressee, self.last_id, Completion::FAILED));
         self.last_id
     }
 
@@ -293,14 +291,14 @@ impl<A> Link<A> {
         if !sent.is_aside() || sent.commands.iter().any(|command| command.shows_outage) {
             self.note_failure(cause);
         }
-        self.complete(sent, |_, _| Completion::Response(Response::NONE));
+        self.complete(sent, |_, _| Completion::FAILED);
     }
 
     fn note_failure(&mut self, cause: String) {
         self.breaker.failed(cause);
         if self.is_down() {
             let waiting = self.outbox.clear_waiting();
-            self.give_up(waiting, || Completion::Response(Response::NONE));
+            self.give_up(waiting, || Completion::FAILED);
         }
     }
 
@@ -310,15 +308,13 @@ impl<A> Link<A> {
         mut completion: impl FnMut(CommandId, bool) -> Completion,
     ) {
         (self.outbox).completed(sent.commands.iter().map(|command| command.lane));
-        for SentCommand {
-            id,
-            shows_outage,
-            addressee,
-            ..
-        } in sent.commands
-        {
-            let completion = completion(id, shows_outage);
-            (self.completed).extend(addressee.map(|addressee| (addressee, id, completion)));
+        for command in sent.commands {
+            let (id, completion) = (command.id, completion(command.id, command.shows_outage));
+            (self.completed).extend(
+                command
+                    .addressee
+                    .map(|addressee| (addressee, id, completion)),
+            );
         }
     }
 
@@ -360,25 +356,20 @@ impl<A> Link<A> {
 }
 
 impl<A> Sent<A> {
+    /// That of its command, if it has only one.
+    fn sole_lane(&self) -> Option<Lane> {
+        let first = self.commands.first()?;
+        (self.commands.len() == 1).then_some(first.lane)
+    }
+
     fn is_aside(&self) -> bool {
-        matches!(
-            self.commands[..],
-            [SentCommand {
-                lane: Lane::Aside,
-                ..
-            }]
-        )
+        matches!(self.sole_lane(), Some(Lane::Aside))
     }
 
     /// Redis is there, and the bridge has waited long for this large answer's turn. A failure is quick.
     fn was_crowded_out(&self, replies: &Replies, now: Time) -> bool {
-        matches!(
-            self.commands[..],
-            [SentCommand {
-                lane: Lane::Large(_),
-                ..
-            }]
-        ) && replies.replies.is_empty()
+        matches!(self.sole_lane(), Some(Lane::Large(_)))
+            && replies.replies.is_empty()
             && replies.marks.is_some()
             && now >= self.at + LARGE_PATIENCE
     }

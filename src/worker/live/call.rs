@@ -13,7 +13,6 @@ use super::publisher::Publisher;
 use crate::answer::{Finish, Watcher};
 use crate::denial::Denial;
 use crate::headers::{Headers, OF_COMPRESSED_BYTES};
-use crate::outcome::Refusal;
 use crate::pool::Loan;
 use crate::reply::{KEY_HEADER, Reply};
 use crate::time::Time;
@@ -258,8 +257,8 @@ impl LiveCall {
         if let First::Held { body, loan, .. } = &mut self.first {
             body.extend_from_slice(&bytes);
             if body.len() > LARGEST_ANSWER || !loan.grow(bytes.len()) {
-                let refusal = Reply::unavailable(Refusal::Overloaded, services.random.f64());
-                self.decide(|_, _| Decision::Reply(refusal), services);
+                let refusal = services.overloaded();
+                self.decide(|_, _| refusal, services);
             }
         }
     }

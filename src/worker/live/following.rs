@@ -4,11 +4,9 @@ use bytes::Bytes;
 use ragweir_protocol::{Answer, Command, CommandResult, Digest, Lifetimes, Stream};
 
 use crate::outcome::Event;
-use crate::worker::accounts::UsageEntry;
 use crate::worker::cache::{CachedAnswer, Vouch};
 use crate::worker::event::{Addressee, FlightId};
 use crate::worker::info::RequestInfo;
-use crate::worker::report::Tokens;
 use crate::worker::response::Response;
 use crate::worker::services::Services;
 
@@ -97,20 +95,8 @@ impl Following {
         let Some(consumption) = &answer.consumption else {
             return;
         };
-        let tokens = Tokens {
-            charged: 0,
-            saved: answer.llm_tokens,
-        };
         for _ in 0..std::mem::take(&mut self.followers) {
-            services
-                .report
-                .tokens(None, &info.route, &info.tenant, tokens);
-            services.accounts.count(
-                &info.route,
-                &info.tenant,
-                &UsageEntry::saving(consumption),
-                services.now,
-            );
+            services.count_savings(None, info, consumption);
         }
     }
 }

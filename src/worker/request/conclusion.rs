@@ -41,6 +41,9 @@ impl<'a> Client<'a> {
 
     pub fn reply(&self, resolution: Resolution, charges: &mut Charges, with: &mut Facilities<'_>) {
         let services = &mut *with.services;
+        let (limit, chance) = (self.limit(&resolution), services.random.f64());
+        let refused = |refusal, reply| (Outcome::Refused(refusal), reply);
+        let unavailable = |refusal| refused(refusal, Reply::unavailable(refusal, chance));
         let (outcome, mut reply) = match &resolution {
             Resolution::Answer(answer, outcome) => {
                 self.replay(answer, *outcome, FAILING_BACKEND, services)
@@ -48,36 +51,23 @@ impl<'a> Client<'a> {
             Resolution::Follow(head, _) => {
                 self.replay(head, Outcome::Collapsed, FAILING_BACKEND, services)
             }
-            Resolution::StandIn(answer, status) => self.replay(
-                answer,
-                Outcome::Stale(Staleness::IfError),
-                *status,
-                services,
+            &Resolution::StandIn(ref answer, status) => {
+                self.replay(answer, Outcome::Stale(Staleness::IfError), status, services)
+            }
+            Resolution::OverLimit(over) => refused(
+                Refusal::RateLimitExceeded,
+                Reply::over_limit(limit, over.wait, chance),
             ),
-            Resolution::OverLimit(over) => {
-                let reply =
-                    Reply::over_limit(self.limit(over.index), over.wait, services.random.f64());
-                (Outcome::Refused(Refusal::RateLimitExceeded), reply)
-            }
-            Resolution::OverBudget(over) => {
-                let reply = Reply::over_budget(
-                    self.limit(over.index),
-                    over.resets_in,
-                    services.random.f64(),
-                );
-                (Outcome::Refused(Refusal::InsufficientQuota), reply)
-            }
-            &Resolution::Unqueued(refusal, index) => (
-                Outcome::Refused(refusal),
-                Reply::unqueued(refusal, self.limit(index), services.random.f64()),
+            Resolution::OverBudget(over) => refused(
+                Refusal::InsufficientQuota,
+                Reply::over_budget(limit, over.resets_in, chance),
             ),
-            Resolution::Denied(denial) => {
-                (Outcome::Refused(denial.kind().1), Reply::denied(denial))
-            }
-            &Resolution::Unavailable(refusal) => unavailable(refusal, services),
+            &Resolution::Unqueued(why, _) => refused(why, Reply::unqueued(why, limit, chance)),
+            Resolution::Denied(denial) => refused(denial.kind().1, Reply::denied(denial)),
+            &Resolution::Unavailable(refusal) => unavailable(refusal),
             &Resolution::Overloaded(overload) => {
                 (services.report).overloaded(self.tenant, overload, services.now);
-                unavailable(Refusal::Overloaded, services)
+                unavailable(Refusal::Overloaded)
             }
             Resolution::Fallback => match self
                 .route
@@ -88,7 +78,7 @@ impl<'a> Client<'a> {
                 Some(OnWaitTimeout::Fallback(fallback)) => {
                     (Outcome::Fallback, Reply::fallback(fallback))
                 }
-                _ => unavailable(Refusal::WaitTimeout, services),
+                _ => unavailable(Refusal::WaitTimeout),
             },
         };
         self.account_for(&resolution, outcome, charges, with);
@@ -112,8 +102,12 @@ impl<'a> Client<'a> {
         services.mail.decide(self.id, decision);
     }
 
-    fn limit(&self, index: usize) -> &str {
-        self.route.limits.get(index).map_or("", |limit| &limit.name)
+    /// The name of the one that has refused it, if any has.
+    fn limit(&self, resolution: &Resolution) -> &str {
+        let limit = resolution
+            .limit()
+            .and_then(|index| self.route.limits.get(index));
+        limit.map_or("", |limit| &limit.name)
     }
 
     fn account_for(
@@ -142,21 +136,10 @@ impl<'a> Client<'a> {
             }
         }
         if let Outcome::Refused(refusal) = outcome {
-            let index = match resolution {
-                Resolution::OverLimit(over) => Some(over.index),
-                Resolution::OverBudget(over) => Some(over.index),
-                Resolution::Unqueued(_, index) => Some(*index),
-                _ => None,
-            };
-            index.inspect(|&index| services.report.over_limit(self.route, index));
+            (resolution.limit()).inspect(|&index| services.report.over_limit(self.route, index));
             entry.refused = 1;
-            services.accounts.note_refusal(
-                self.route,
-                self.tenant,
-                refusal,
-                index.map_or("", |index| self.limit(index)),
-                services.now,
-            );
+            let (limit, now) = (self.limit(resolution), services.now);
+            (services.accounts).note_refusal(self.route, self.tenant, refusal, limit, now);
         } else if let Resolution::StandIn(..) = resolution {
             // Its call has counted it.
             entry.requests = 0;
@@ -176,10 +159,7 @@ impl<'a> Client<'a> {
         services: &mut Services,
     ) -> (Outcome, Reply) {
         if outcome != Outcome::Stale(Staleness::IfError) {
-            let tokens = Tokens {
-                charged: 0,
-                saved: cached.answer.llm_tokens,
-            };
+            let tokens = Tokens::saved(cached.answer.llm_tokens);
             services
                 .report
                 .tokens(Some(self.id), self.route, self.tenant, tokens);
@@ -194,9 +174,4 @@ impl<'a> Client<'a> {
         });
         (outcome, reply)
     }
-}
-
-fn unavailable(refusal: Refusal, services: &mut Services) -> (Outcome, Reply) {
-    let reply = Reply::unavailable(refusal, services.random.f64());
-    (Outcome::Refused(refusal), reply)
 }
