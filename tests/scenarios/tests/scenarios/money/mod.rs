@@ -27,8 +27,10 @@ const MIDNIGHT: u64 = 1_799_625_600_000;
 const JANUARY: Month = Month(2027 * 12);
 /// For so long there are requests, faults and reloads.
 const BUSY: Duration = Duration::from_secs(60);
+/// A call that is left after so long is charged its maximum.
+const TIME_FOR_ANY_MAXIMUM: Duration = Duration::from_millis(1100);
 const PRICED: &str =
-    "prices: [{ model: m, input: 0, output: 1000 }], limits: { day: { spend: 1, each: day } }";
+    "prices: [{ model: 'm*', input: 0, output: 1000 }], limits: { day: { spend: 1, each: day } }";
 
 /// A rule that a schedule does without.
 #[derive(Clone, Copy, Debug)]
@@ -138,12 +140,13 @@ impl Trial {
         open[self.world.below(open.len() as u64) as usize]
     }
 
-    /// Says whether it was served. A client that hangs up is charged its maximum.
+    /// Says whether it was served. With some `patience` it gets no answer, and hangs up.
     async fn ask(
         &self,
         gateway: usize,
         tenant: &'static str,
-        [maximum, used, delay, patience]: [u64; 4],
+        [maximum, used, delay]: [u64; 3],
+        patience: Option<u64>,
     ) -> bool {
         let workers = self.envoys.borrow()[gateway].workers.clone();
         let (day, asked, number) = (
@@ -159,17 +162,19 @@ impl Trial {
             maximum,
             ..Request::default()
         });
-        let body = json!({"model": "m", "max_tokens": maximum, "number": number, "used": used, "delay": delay});
+        let (model, delay) = patience.map_or(("m", delay), |_| ("mute", 1_000_000));
+        let body = json!({"model": model, "max_tokens": maximum, "number": number, "used": used, "delay": delay});
         let worker = &workers[self.world.below(workers.len() as u64) as usize];
-        let got = timeout(
-            ms(patience),
-            worker.ask(Question {
-                tenant,
-                headers: Vec::new(),
-                body,
-            }),
-        )
-        .await;
+        let mut asking = Box::pin(worker.ask(Question {
+            tenant,
+            headers: Vec::new(),
+            body,
+        }));
+        let mut got = timeout(ms(patience.unwrap_or(100_000)), &mut asking).await;
+        if got.is_err() && self.ledger.borrow().requests[number].is_made {
+            got = timeout(TIME_FOR_ANY_MAXIMUM, &mut asking).await;
+        }
+        drop(asking);
         let charged = if got.is_ok() { used } else { maximum };
         self.ledger.borrow_mut().requests[number].ended = Some((charged, self.world.elapsed()));
         got.is_ok_and(|got| got.status == 200)
@@ -188,18 +193,15 @@ impl Trial {
                 continue;
             }
             let (maximum, delay) = (20 + world.below(80), world.below(longest));
-            let patience = if world.below(8) == 0 {
-                world.below(delay + 20)
-            } else {
-                100_000
-            };
-            let call = [maximum, maximum - world.below(20), delay, patience];
+            let patience = (world.below(8) == 0).then(|| world.below(delay + 20));
+            let call = [maximum, maximum - world.below(20), delay];
             let (trial, gateway, tenant) = (
                 self.clone(),
                 self.any_envoy(),
                 TENANTS[world.below(4) as usize / 3],
             );
-            let client = spawn_local(async move { _ = trial.ask(gateway, tenant, call).await });
+            let client =
+                spawn_local(async move { _ = trial.ask(gateway, tenant, call, patience).await });
             self.envoys.borrow_mut()[gateway].clients.push(client);
         }
     }
@@ -297,7 +299,7 @@ impl Trial {
     /// Spends what is left, and compares the books with the ledger.
     async fn audit(&self, tenant: &'static str) {
         let (gateway, today) = (self.any_envoy(), self.day());
-        while self.ask(gateway, tenant, [50, 50, 0, 10_000]).await {
+        while self.ask(gateway, tenant, [50, 50, 0], None).await {
             sleep(ms(200)).await;
         }
         sleep(ms(2000)).await;
