@@ -398,21 +398,21 @@ fn no_schedule_overshoots_a_budget_or_books_a_call_other_than_once() {
 fn each_rule_of_the_books_is_needed() {
     use {Breach::*, Without::*};
     let redis = BooksRedis::start();
-    for (without, breach) in [
-        (Script(["if is_admitted then place(hold, record, lapses) end", ""]), FleetOvershot),
-        (Script([" and not call('HGET', HOLDS, hold)\n  for", "\n  for"]), HoldLeftBehind),
-        (Script(["  release_lapsed()\n  local hold", "  local hold"]), HoldLeftBehind),
-        (Script(["then return { 0, spent_of(uses) } end", "then end"]), BookedTwice),
-        (Script(["at >= period.begins and period.ends or 0", "period.ends"]), BudgetDiffersFromUsage),
-        (InSettlements(|settlement| settlement.renewed.clear()), FleetOvershot),
-        (InSettlements(|settlement| settlement.renewed_costs.clear()), FleetOvershot),
-        (InSettlements(|settlement| settlement.released.clear()), RefusedWithMoneyLeft),
-        (InSettlements(|settlement| settlement.uses.iter_mut().for_each(|used| used.size = None)), SpentBudgetReopened),
-        (SharedMemory, GatewayOvershot),
-        (SendingAgain, LostUnstated),
+    for (seed, without, breach) in [
+        (1, Script(["if is_admitted then place(hold, record, lapses) end", ""]), FleetOvershot),
+        (13, Script([" and not call('HGET', HOLDS, hold)\n  for", "\n  for"]), HoldLeftBehind),
+        (1, Script(["  release_lapsed()\n  local hold", "  local hold"]), HoldLeftBehind),
+        (1, Script(["then return { 0, spent_of(uses) } end", "then end"]), BookedTwice),
+        (0, Script(["at >= period.begins and period.ends or 0", "period.ends"]), BudgetDiffersFromUsage),
+        (7, InSettlements(|settlement| settlement.renewed.clear()), FleetOvershot),
+        (7, InSettlements(|settlement| settlement.renewed_costs.clear()), FleetOvershot),
+        (0, InSettlements(|settlement| settlement.released.clear()), RefusedWithMoneyLeft),
+        (329, InSettlements(|settlement| settlement.uses.iter_mut().for_each(|used| used.size = None)), SpentBudgetReopened),
+        (22, SharedMemory, GatewayOvershot),
+        (22, SendingAgain, LostUnstated),
     ] {
-        let seed = (0..400).find(|&seed| schedule(seed, &redis, without).contains(&breach));
-        println!("{without:?} {seed:?}");
-        
+        // The first seed is one that is known to show it. Any change to the schedules may move that.
+        let is_shown = [seed].into_iter().chain(0..1000).any(|seed| schedule(seed, &redis, without).contains(&breach));
+        assert!(is_shown, "no schedule shows {breach:?} without {without:?}");
     }
 }
