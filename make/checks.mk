@@ -18,7 +18,7 @@ TOOLS_lightrag := llm-clients lightrag tiktoken
 TOOLS_reindex := indexers
 
 .PHONY: test-drill test-conformance schedules fuzz drill neighbours conformance real-programs lightrag
-.PHONY: test-browser test-install test-envoy-1.36 test-kubernetes test-crds
+.PHONY: test-bill test-browser test-install test-envoy-1.36 test-kubernetes test-crds
 
 ##@ Check
 
@@ -68,6 +68,10 @@ lightrag: ## Run LightRAG behind the gateway
 test-browser: test-build ## Use the status page in Chromium, by keyboard and on a phone's screen
 	@$(SETUP) envoy redis pytest browser
 	$(ON_TEST_BUILD) pytest tests/e2e/accounts/page_in_a_browser.py
+
+test-bill: test-build ## Compare charges with LiteLLM's calculator, and try LangChain's and Google's clients
+	@$(SETUP) envoy redis pytest bill-programs
+	$(ON_TEST_BUILD) pytest -s tests/e2e/accounts/bill_with_real_programs.py
 
 test-install: build ## Install with `cargo install`, then get a hit outside the checkout
 	@$(SETUP) envoy redis pytest

@@ -27,6 +27,19 @@ pub enum Denial {
     Suspended,
     /// With the model, which is empty if the request names none.
     Unpriced(Rc<str>),
+    /// The model has a price, but not for this tier or tool.
+    PartlyUnpriced {
+        model: Rc<str>,
+        kind: &'static str,
+        name: Rc<str>,
+    },
+    /// It starts work whose usage no answer shows.
+    Unchargeable,
+    /// With the largest maximum that the budget could hold.
+    MaximumOverBudget {
+        budget: String,
+        largest: u64,
+    },
     /// The backend's own words are not passed on, since they may quote a part of the key.
     KeyRefused,
     WrongVectors,
@@ -41,7 +54,10 @@ impl Denial {
             Self::TenantRequired(_) => (401, Refusal::TenantRequired),
             Self::TenantInvalid(_) => (400, Refusal::TenantInvalid),
             Self::Suspended => (403, Refusal::TenantSuspended),
-            Self::Unpriced(_) => (400, Refusal::ModelNotPriced),
+            Self::Unpriced(_) | Self::PartlyUnpriced { .. } | Self::Unchargeable => {
+                (400, Refusal::ModelNotPriced)
+            }
+            Self::MaximumOverBudget { .. } => (400, Refusal::MaxTokensOverBudget),
             Self::KeyRefused => (502, Refusal::BackendKeyRefused),
             Self::WrongVectors => (502, Refusal::BackendMismatch),
             Self::StreamLost => (502, Refusal::StreamLost),
@@ -77,6 +93,9 @@ impl Denial {
             Self::Suspended => "The tenant is suspended.".into(),
             Self::Unpriced(model) if model.is_empty() => "The request names no model, so the gateway has no price for it.".into(),
             Self::Unpriced(model) => format!("The gateway has no price for the model \"{model}\"."),
+            Self::PartlyUnpriced { model, kind, name } => format!("The gateway has no price for the {kind} \"{name}\" of the model \"{model}\"."),
+            Self::Unchargeable => "The gateway cannot see what a batch or a job will cost, so it does not start one under a budget of money. Send each request by itself.".into(),
+            Self::MaximumOverBudget { budget, largest } => format!("Budget \"{budget}\" could never hold this call. Ask for at most {largest} tokens of output."),
             Self::KeyRefused => "The backend has refused the gateway's key. Your own key is not at fault.".into(),
             Self::WrongVectors => "The backend's vectors do not fit the inputs that it was sent, or those in the cache. Try again.".into(),
             Self::StreamLost => "The answer broke off before it reached this client.".into(),
@@ -101,6 +120,7 @@ fn cause(why: &Unreadable) -> String {
             format!("{pointer} is neither a number nor a text of up to 1,024 bytes")
         }
         Unreadable::TooManyIds => format!("it names over {MOST_MENTIONS} ids"),
+        Unreadable::TooManyModels => "it names over 8 further models".into(),
         Unreadable::Unseen => {
             "Envoy holds it back, for want of allow_on_headers_stop_iteration".into()
         }

@@ -13,10 +13,23 @@ pub struct Forecast {
     pub output: u64,
     pub usual_output: u64,
     pub names_maximum: bool,
+    /// How many answers `output` is for.
+    pub choices: u32,
+    /// The most that files, pictures, tools and earlier turns can add to the prompt.
+    pub unseen: u32,
+    pub stream_options: StreamOptions,
     /// What the body says, if anything.
     pub wants_stream: Option<bool>,
     /// The body meets one of the route's `prepares_unless`.
     pub skips_preparing: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StreamOptions {
+    #[default]
+    Absent,
+    WithoutUsage,
+    WithUsage,
 }
 
 impl Forecast {
@@ -27,6 +40,9 @@ impl Forecast {
             output: route.reserve_tokens,
             usual_output: route.reserve_tokens,
             names_maximum: false,
+            choices: 1,
+            unseen: 0,
+            stream_options: StreamOptions::Absent,
             wants_stream: None,
             skips_preparing: false,
         }
@@ -50,4 +66,11 @@ pub fn model_name(written: &str) -> Rc<str> {
         .unwrap_or_default()
         .replace(char::is_control, "?")
         .into()
+}
+
+/// A `service_tier` or a `speed` as prices name it. `None` if it leaves the choice to the provider.
+pub fn tier_name(written: &str) -> Option<Rc<str>> {
+    let name = written.to_ascii_lowercase();
+    let name = name.strip_prefix("service_tier_").unwrap_or(&name);
+    (!["", "auto"].contains(&name)).then(|| model_name(name))
 }

@@ -44,7 +44,7 @@ pub mod internal {
 
     pub use crate::answer::{Cost, Expected, Failure, Finish, Room, Watcher, Whole};
     pub use crate::api_call::{ApiCall, Makes};
-    pub use crate::body::{BodyScanner, Facts, Unreadable, Usage};
+    pub use crate::body::{BodyScanner, Demands, Facts, Unreadable, Usage};
     pub use crate::explain::{Explanation, Sample, explain};
     pub use crate::fair_queue::FairQueue;
     pub use crate::forecast::Forecast;
@@ -73,7 +73,7 @@ pub mod internal {
     };
     pub use crate::time::Time;
     pub use crate::worker::{
-        CALL_HEADER, Callout, CalloutId, GatewayMemory, HashSecret, LIVE_CLUSTER, LogFields, Setup,
-        TICK,
+        BodyEdit, CALL_HEADER, Callout, CalloutId, GatewayMemory, HashSecret, LIVE_CLUSTER,
+        LogFields, Setup, TICK,
     };
 }

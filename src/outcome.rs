@@ -88,6 +88,7 @@ pub enum Refusal {
     RateLimitExceeded,
     InsufficientQuota,
     ModelNotPriced,
+    MaxTokensOverBudget,
     TenantSuspended,
     QueueFull,
     QueueTimeout,

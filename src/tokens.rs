@@ -46,6 +46,8 @@ pub struct Estimate {
     weight: u64,
     /// The base64 at the end of the text so far, which may yet become an attachment.
     run: Run,
+    /// The bytes of the attachments before that.
+    attached: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -94,11 +96,18 @@ impl Estimate {
     }
 
     pub fn end_text(&mut self) {
-        (self.weight, self.run) = (self.total(), Run::default());
+        (self.weight, self.attached) = (self.total(), self.attached_bytes());
+        self.run = Run::default();
     }
 
     pub fn add_tokens(&mut self, count: u64) {
         self.weight += count * WHOLE;
+    }
+
+    /// A text can be made to look like an attachment, and then has up to a token for each of these.
+    pub fn attached_bytes(self) -> u64 {
+        let last = self.run.is_attachment().then_some(self.run.length as u64);
+        self.attached + last.unwrap_or(0)
     }
 
     pub fn is_in_attachment(self) -> bool {
@@ -125,6 +134,7 @@ impl Estimate {
 impl std::ops::AddAssign for Estimate {
     fn add_assign(&mut self, other: Self) {
         self.weight += other.total();
+        self.attached += other.attached_bytes();
     }
 }
 

@@ -5,6 +5,7 @@ mod envoy;
 mod explain;
 mod init;
 mod policy_file;
+mod prices;
 mod template;
 mod text_file;
 mod up;
@@ -36,6 +37,7 @@ enum Cli {
     Explain(Box<explain::ExplainArgs>),
     /// Print the policy's JSON Schema, for editors
     Schema,
+    Prices(prices::PricesArgs),
     /// Print an Envoy config, or the parts to paste into your own
     Envoy(Box<envoy::EnvoyArgs>),
     Purge(Box<admin::purge::PurgeArgs>),
@@ -65,6 +67,7 @@ impl Cli {
             }
             Self::Explain(args) => explain::run(*args),
             Self::Schema => Ok(stdout().write_all(Policy::schema().as_bytes())?),
+            Self::Prices(args) => args.run(),
             Self::Envoy(args) => envoy::run(*args),
             Self::Purge(args) => block_on(args.run()),
             Self::Feed(args) => {

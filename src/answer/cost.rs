@@ -54,8 +54,7 @@ impl Evidence<'_> {
         let Some(reported) = self.findings.usage.reported(&reading.usage) else {
             return self.estimate(forecast);
         };
-        let is_final = self.is_complete && (self.findings.signs.done || !self.is_stream);
-        let output = match (reported.lacks_output, is_final) {
+        let output = match (reported.lacks_output, self.is_final()) {
             (true, _) => self.findings.output_tokens(),
             (false, true) => 0,
             (false, false) => self.findings.unreported_tokens(),
@@ -74,6 +73,29 @@ impl Evidence<'_> {
             0 => Cost::Reported(reported.tokens),
             more => Cost::Estimated(reported.tokens.saturating_add(more)),
         }
+    }
+
+    /// Whether the model may have generated more than the answer has shown or reported, as when it reasons.
+    pub fn lacks_usage(&self, reading: &Reading) -> bool {
+        let Findings { signs, usage, .. } = self.findings;
+        let has_run = (200..300).contains(&self.status) && !signs.failed;
+        if reading.usage.is_empty() || !has_run || signs.pending || self.status == 202 {
+            return false;
+        }
+        let Some(reported) = usage.reported(&reading.usage) else {
+            return true;
+        };
+        // A running total that has kept up with the text will do.
+        let (output, text) = (
+            reported.tokens.saturating_sub(usage.input(&reading.usage)),
+            self.findings.output_tokens(),
+        );
+        let is_current = text > 0 && self.findings.unreported_tokens() == 0 && output >= text / 2;
+        !self.is_final() && !is_current
+    }
+
+    fn is_final(&self) -> bool {
+        self.is_complete && (self.findings.signs.done || !self.is_stream)
     }
 
     fn estimate(&self, forecast: Forecast) -> Cost {

@@ -6,6 +6,7 @@ use super::captures::Captures;
 use super::facts::Facts;
 use super::made::MadeIds;
 use super::split::Breakdown;
+use super::tools::ToolCounts;
 use super::usage::Usage;
 use crate::json::{EstimateOf, Scanner};
 use crate::policy::{Check, End, Route};
@@ -26,7 +27,9 @@ pub struct Findings {
     pub made: MadeIds,
     pub usage: Usage,
     pub breakdown: Breakdown,
-    /// How many events were JSON.
+    pub tools: ToolCounts,
+    pub events: u64,
+    /// How many of them were JSON.
     pub documents: u64,
     /// The generated text of the events that have ended.
     text: Estimate,
@@ -58,6 +61,8 @@ pub struct Signs {
     pub closed: bool,
     /// The latest event says that more should follow.
     pub unfinished: bool,
+    /// The latest event holds the usage and nothing else.
+    pub only_usage: bool,
 }
 
 #[derive(Default)]
@@ -105,6 +110,8 @@ impl Findings {
             made,
             usage: Usage::default(),
             breakdown: Breakdown::default(),
+            tools: ToolCounts::default(),
+            events: 0,
             documents: 0,
             text: Estimate::default(),
             text_at_report: 0,
@@ -196,6 +203,7 @@ impl Findings {
             || reading.text_events.as_ref().is_none_or(may_be_text));
         signs.done |= ends_stream;
         signs.unfinished = ended.meets_any(&reading.unfinished_when);
+        signs.only_usage = ended.meets_any(&reading.only_usage_when);
         signs.closed |= is_last;
         signs.malformed |= !is_json && event.looks_like_json();
         if ended.meets_any(&reading.repeats_when) {
@@ -203,10 +211,12 @@ impl Findings {
         } else {
             self.text += text;
         }
-        self.breakdown.read(&reading.details, captures);
+        self.breakdown.read(reading, captures);
+        self.tools.read(reading, captures);
         if self.usage.read(&reading.usage, captures) {
             self.text_at_report = self.text.tokens();
         }
+        self.events += 1;
         self.documents += u64::from(is_json);
         self.scanner.restart();
         is_json || is_last

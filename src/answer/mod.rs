@@ -3,6 +3,7 @@
 
 mod broken_json;
 mod captures;
+mod consumption;
 mod cookies;
 mod cost;
 mod expected;
@@ -13,15 +14,17 @@ mod head;
 mod made;
 mod obstacle;
 mod split;
+mod tools;
 mod usage;
+mod usage_event;
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use ragweir_protocol::{Answer, Consumption, Document, Header, Life};
+use ragweir_protocol::{Answer, Document, Header, Life};
 
+pub use self::consumption::is_anthropics;
 pub use self::cost::Cost;
-use self::cost::Evidence;
 pub use self::expected::Expected;
 use self::facts::Facts;
 use self::findings::Findings;
@@ -29,7 +32,7 @@ use self::framing::Framing;
 use self::head::Storable;
 use self::made::MadeIds;
 pub use self::obstacle::Obstacle;
-use crate::forecast::Forecast;
+use self::usage_event::UsageEventFilter;
 use crate::gzip::{self, Inflater};
 use crate::headers::Headers;
 use crate::items::{Vectors, has_blank_vector};
@@ -76,6 +79,10 @@ pub struct Watcher {
     framing: Framing,
     coding: Coding,
     hands_on: bool,
+    usage_filter: Option<UsageEventFilter>,
+    /// It is an error, whose text names the option that asks for usage.
+    blames_asking: bool,
+    is_silence: bool,
     /// It is neither called JSON nor streamed, so it may be stored as it is.
     may_be_opaque: bool,
     /// With these, only the envelope is read, and nothing is buffered.
@@ -172,6 +179,9 @@ impl Watcher {
             framing,
             coding,
             hands_on: false,
+            usage_filter: None,
+            blames_asking: false,
+            is_silence: false,
             vectors: None,
             tokens_in_head: route
                 .tokens_header
@@ -193,6 +203,7 @@ impl Watcher {
         let mut watcher = Self::new(route, expected, &headers, None);
         (watcher.buffered, watcher.finish) =
             (Err(Unstored::ClientLeft.into()), Some(Finish::ClientLeft));
+        watcher.is_silence = true;
         watcher
     }
 
@@ -212,6 +223,11 @@ impl Watcher {
         let mut watcher = Self::new(route, expected, &headers, Some(room));
         _ = watcher.feed(&stored.body, true);
         watcher
+    }
+
+    /// No response began, so its status is made up.
+    pub(crate) fn is_silence(&self) -> bool {
+        self.is_silence
     }
 
     pub fn status(&self) -> u16 {
@@ -236,12 +252,30 @@ impl Watcher {
         self.hands_on = true;
     }
 
+    /// Neither the client nor the cache gets the event that holds only the usage.
+    pub fn hide_usage(&mut self) {
+        if self.status == 200 && !matches!(self.coding, Coding::Unreadable) {
+            (self.hands_on, self.usage_filter) = (true, Some(UsageEventFilter::new()));
+        }
+    }
+
+    /// Whether the client gets what [`Self::feed`] returns, in place of the response's own bytes.
+    pub fn hands_on(&self) -> bool {
+        self.hands_on
+    }
+
+    /// Backends that do not know `stream_options` answer so.
+    pub(crate) fn is_bad_request(&self) -> bool {
+        matches!(self.status, 400 | 422)
+    }
+
+    pub(crate) fn blames_asking(&self) -> bool {
+        self.blames_asking
+    }
+
     pub fn feed(&mut self, chunk: &[u8], is_last: bool) -> Result<Vec<u8>, Undecodable> {
-        let fed = match self.coding {
-            Coding::Identity => {
-                self.read(chunk);
-                Ok(Vec::new())
-            }
+        let mut fed = match self.coding {
+            Coding::Identity => Ok(self.read(chunk).unwrap_or_default()),
             _ => self.inflate(chunk, is_last).ok_or(Undecodable),
         };
         if fed.is_err() {
@@ -250,6 +284,11 @@ impl Watcher {
             self.spoil(Unstored::Compressed);
         }
         if is_last {
+            if let (Ok(handed_on), Some(filter)) = (&mut fed, &mut self.usage_filter) {
+                let rest = filter.take_rest();
+                self.keep(&rest);
+                handed_on.extend(rest);
+            }
             self.end(Finish::Complete);
         }
         fed
@@ -263,10 +302,10 @@ impl Watcher {
                 return None;
             };
             let inflated = inflater.inflate(piece, ends)?;
-            self.read(&inflated);
+            let kept = self.read(&inflated).unwrap_or(inflated);
             if self.hands_on {
-                handed_on.try_reserve(inflated.len()).ok()?;
-                handed_on.extend_from_slice(&inflated);
+                handed_on.try_reserve(kept.len()).ok()?;
+                handed_on.extend_from_slice(&kept);
             }
         }
         Some(handed_on)
@@ -280,13 +319,26 @@ impl Watcher {
         self.vectors.take()
     }
 
-    fn read(&mut self, bytes: &[u8]) {
+    /// Returns what is left of the bytes, if the usage is being hidden.
+    fn read(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
         self.size += bytes.len() as u64;
-        let rest = self
-            .vectors
-            .as_mut()
-            .map_or(bytes, |vectors| vectors.feed(bytes));
-        self.framing.feed(rest, &mut self.findings);
+        let names = |name: &str| memchr::memmem::find(bytes, name.as_bytes()).is_some();
+        self.blames_asking |=
+            self.is_bad_request() && (names("stream_options") || names("include_usage"));
+        let (framing, findings) = (&mut self.framing, &mut self.findings);
+        let kept = (self.usage_filter.as_mut()).map(|filter| filter.feed(bytes, framing, findings));
+        if kept.is_none() {
+            let vectors = self.vectors.as_mut();
+            framing.feed(
+                vectors.map_or(bytes, |vectors| vectors.feed(bytes)),
+                findings,
+            );
+        }
+        self.keep(kept.as_deref().unwrap_or(bytes));
+        kept
+    }
+
+    fn keep(&mut self, bytes: &[u8]) {
         if let Ok(buffered) = &mut self.buffered {
             match &self.vectors {
                 _ if self.size > buffered.max_answer as u64 => self.spoil(Unstored::TooLarge),
@@ -427,50 +479,6 @@ impl Watcher {
     /// Why the answer will not be stored, as soon as that is known.
     pub fn obstacle(&self) -> Option<&Obstacle> {
         self.buffered.as_ref().err()
-    }
-
-    /// What the call cost, once it is over.
-    pub fn cost(&self, forecast: Forecast) -> Cost {
-        let evidence = Evidence {
-            expected: self.expected,
-            status: self.status,
-            is_stream: self.framing.is_stream(&self.findings),
-            is_complete: self.finish == Some(Finish::Complete),
-            size: self.size,
-            is_unreadable: matches!(self.coding, Coding::Unreadable),
-            findings: &self.findings,
-        };
-        self.tokens_in_head.map_or_else(
-            || evidence.cost(&self.route.reading, forecast),
-            Cost::Reported,
-        )
-    }
-
-    /// How the `total` that the call is charged divides. `asked` is the request's model.
-    pub fn consumption(&self, total: u64, forecast: Forecast, asked: &str) -> Consumption {
-        let (
-            Findings {
-                usage, breakdown, ..
-            },
-            reports,
-        ) = (&self.findings, &self.route.reading.usage);
-        let input = match (
-            usage.input(reports).max(breakdown.input),
-            usage.reported(reports),
-        ) {
-            _ if self.tokens_in_head.is_some() => total,
-            (0, Some(reported)) if !reported.lacks_input => {
-                total.saturating_sub(self.findings.output_tokens())
-            }
-            (0, _) => forecast.prompt,
-            (input, _) => input,
-        };
-        let model = breakdown.model.as_deref().unwrap_or(asked);
-        Consumption {
-            model: model.to_owned(),
-            asked_model: if model == asked { "" } else { asked }.to_owned(),
-            tokens: breakdown.split(total, input),
-        }
     }
 
     /// `sessions` are those that the request was already in. Call it once, when the answer is over.

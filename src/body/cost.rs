@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::unreadable::Unreadable;
-use crate::forecast::{Forecast, model_name};
+use crate::forecast::{Forecast, model_name, tier_name};
 use crate::json::{Seen, Visitor};
 use crate::policy::Route;
 
@@ -16,11 +16,17 @@ enum Role {
     Choices,
     /// An object in which a maximum may stand too.
     Options,
+    /// Each element of a list here is answered, unless it is a token.
+    Prompts,
+    /// The same for each that is itself a list.
+    Messages,
+    ServiceTier,
+    Speed,
     Stream,
     ResponseMode,
 }
 
-const MEMBERS: [(&str, Role); 19] = [
+const MEMBERS: [(&str, Role); 27] = [
     ("model", Role::Model),
     ("maxOutputTokens", Role::Maximum),
     ("maxTokens", Role::Maximum),
@@ -33,6 +39,14 @@ const MEMBERS: [(&str, Role); 19] = [
     ("num_predict", Role::Maximum),
     ("best_of", Role::Choices),
     ("n", Role::Choices),
+    ("candidateCount", Role::Choices),
+    ("candidate_count", Role::Choices),
+    ("prompt", Role::Prompts),
+    ("messages", Role::Messages),
+    ("serviceTier", Role::ServiceTier),
+    ("service_tier", Role::ServiceTier),
+    ("speed", Role::Speed),
+    ("generation_config", Role::Options),
     ("generationConfig", Role::Options),
     ("inferenceConfig", Role::Options),
     ("options", Role::Options),
@@ -54,6 +68,11 @@ pub struct CostMembers {
     model: Rc<str>,
     maximum: Option<u64>,
     choices: Option<u64>,
+    /// The role of the list that is open.
+    list: Option<Role>,
+    prompts: u64,
+    pub service_tier: Rc<str>,
+    pub speed: Rc<str>,
     stream: Option<bool>,
     response_mode: Option<bool>,
 }
@@ -62,15 +81,20 @@ impl CostMembers {
     pub fn forecast(&self, prompt: u64, route: &Route) -> Forecast {
         let (usual, choices) = (
             Forecast::of_prompt(prompt, route),
-            self.choices.unwrap_or(1),
+            (self.choices.unwrap_or(1)).saturating_mul(self.prompts.max(1)),
         );
         Forecast {
             output: self.maximum.unwrap_or(usual.output).saturating_mul(choices),
             usual_output: usual.output.saturating_mul(choices),
+            choices: choices.try_into().unwrap_or(u32::MAX),
             names_maximum: self.maximum.is_some(),
             wants_stream: self.stream.or(self.response_mode),
             ..usual
         }
+    }
+
+    fn is_in_list(&self) -> Option<Role> {
+        self.list.filter(|_| self.depth == 2)
     }
 
     pub fn repeated(&self) -> Option<Unreadable> {
@@ -92,7 +116,8 @@ impl Visitor for CostMembers {
         };
         // Servers in Go read a name in any case, and others do not. So it counts as a repeat, and for no more.
         let is_it = |(_, (known, role)): &(_, &(&str, Role))| {
-            equal_to_go(name, known) && (self.depth == 1 || *role == Role::Maximum)
+            equal_to_go(name, known)
+                && (self.depth == 1 || *role == Role::Maximum || known.starts_with("candidate"))
         };
         let Some((place, &(known, role))) = MEMBERS.iter().enumerate().find(is_it) else {
             return;
@@ -105,11 +130,15 @@ impl Visitor for CostMembers {
     }
 
     fn wants_text(&self) -> bool {
-        self.role.is_some()
+        match self.role {
+            Some(role) => !matches!(role, Role::Prompts | Role::Messages),
+            None => self.is_in_list() == Some(Role::Prompts),
+        }
     }
 
     fn text(&mut self, text: &[u8]) {
         let Some(role) = self.role.take() else {
+            self.prompts += u64::from(self.is_in_list() == Some(Role::Prompts));
             return;
         };
         let text = String::from_utf8_lossy(text);
@@ -120,21 +149,31 @@ impl Visitor for CostMembers {
             Role::Maximum => self.maximum = self.maximum.max(count),
             Role::Choices => self.choices = self.choices.max(count),
             Role::ResponseMode => self.response_mode = Some(text == "streaming"),
-            Role::Options | Role::Stream => {}
+            // OpenAI serves a request for `fast` as `priority`.
+            Role::ServiceTier if text == "fast" => self.service_tier = "priority".into(),
+            Role::ServiceTier => self.service_tier = tier_name(&text).unwrap_or_default(),
+            Role::Speed => self.speed = tier_name(&text).unwrap_or_default(),
+            Role::Options | Role::Prompts | Role::Messages | Role::Stream => {}
         }
     }
 
     fn word(&mut self, word: &[u8]) {
         match (self.role, word) {
             (Some(Role::Stream), b"true" | b"false") => self.stream = Some(word == b"true"),
-            (_, b"true" | b"false" | b"null") => {}
+            // The speed of speech is a number.
+            (None | Some(Role::Speed), _) | (_, b"true" | b"false" | b"null") => {}
             (_, number) => self.text(number),
         }
     }
 
     fn open(&mut self, is_object: bool) {
         let role = self.role.take();
+        self.prompts += u64::from(!is_object && self.is_in_list().is_some());
         self.depth += 1;
+        if self.depth == 2 {
+            self.list =
+                role.filter(|role| !is_object && matches!(role, Role::Prompts | Role::Messages));
+        }
         if let (2, [_, in_options]) = (self.depth, &mut self.seen) {
             (self.is_in_options, *in_options) = (is_object && role == Some(Role::Options), 0);
         }

@@ -5,6 +5,7 @@
 //! [`BodyScanner`].
 
 mod cost;
+mod demands;
 mod form;
 mod mentions;
 mod scanner;
@@ -13,6 +14,8 @@ mod unreadable;
 use std::rc::Rc;
 
 use self::cost::CostMembers;
+use self::demands::DemandReader;
+pub use self::demands::Demands;
 use self::mentions::MentionReader;
 pub use self::mentions::{MOST_MENTIONS, Mention, Mentions, Usage, mentions_in_query};
 pub use self::scanner::{BodyScanner, Scanned};
@@ -30,6 +33,8 @@ pub struct Facts {
     pub forecast: Forecast,
     /// Empty if the request names none, and `None` if that is not known.
     pub model: Option<Rc<str>>,
+    /// `None` for a plain request.
+    pub demands: Option<Rc<Demands>>,
     /// Only on a route that guards objects, and if there are any.
     pub mentions: Option<Rc<Mentions>>,
     /// Why the other facts may not be what the backend will read.
@@ -53,13 +58,14 @@ impl Facts {
         prompt.add_tokens(tree.count_numbers() as u64);
         let mut members = Members::new(route);
         tree.root().visit(&mut members);
-        members.into_facts(prompt.tokens(), route)
+        members.into_facts(prompt.tokens(), prompt.attached_bytes(), route)
     }
 
     pub fn unread(prompt: u64, doubt: Option<Unreadable>, route: &Route) -> Self {
         Self {
             forecast: Forecast::of_prompt(prompt, route),
             model: None,
+            demands: None,
             mentions: None,
             doubt,
         }
@@ -84,6 +90,7 @@ impl Facts {
 /// Reads the members that matter to a route.
 struct Members {
     cost: CostMembers,
+    demands: DemandReader,
     mentions: Option<MentionReader>,
 }
 
@@ -91,15 +98,31 @@ impl Members {
     fn new(route: &Route) -> Self {
         Self {
             cost: CostMembers::default(),
+            demands: DemandReader::default(),
             mentions: route.guards_objects().then(MentionReader::default),
         }
     }
 
-    fn into_facts(self, prompt: u64, route: &Route) -> Facts {
+    fn into_facts(self, prompt: u64, attached_bytes: u64, route: &Route) -> Facts {
         let (mentions, doubt) = self.mentions.map(MentionReader::finish).unzip();
-        let repeated = self.cost.repeated().filter(|_| route.reserves_tokens());
+        let too_many = self
+            .demands
+            .has_too_many_models
+            .then_some(Unreadable::TooManyModels);
+        let repeated = (self.cost.repeated().or(too_many)).filter(|_| route.reserves_tokens());
+        let forecast = Forecast {
+            unseen: self.demands.unseen(attached_bytes),
+            stream_options: self.demands.stream_options,
+            ..self.cost.forecast(prompt, route)
+        };
+        let demands = Demands {
+            service_tier: self.cost.service_tier.clone(),
+            speed: self.cost.speed.clone(),
+            ..self.demands.demands
+        };
         Facts {
-            forecast: self.cost.forecast(prompt, route),
+            forecast,
+            demands: (demands != Demands::default()).then(|| Rc::new(demands)),
             model: Some(self.cost.into_model()),
             mentions: mentions
                 .filter(|mentions| !mentions.are_none())
@@ -112,30 +135,37 @@ impl Members {
 impl Visitor for Members {
     fn member(&mut self, name: &[u8]) {
         self.cost.member(name);
+        self.demands.member(name);
         self.mentions.iter_mut().for_each(|ids| ids.member(name));
     }
 
     fn wants_text(&self) -> bool {
-        self.cost.wants_text() || self.mentions.as_ref().is_some_and(Visitor::wants_text)
+        self.cost.wants_text()
+            || self.demands.wants_text()
+            || self.mentions.as_ref().is_some_and(Visitor::wants_text)
     }
 
     fn text(&mut self, text: &[u8]) {
         self.cost.text(text);
+        self.demands.text(text);
         self.mentions.iter_mut().for_each(|ids| ids.text(text));
     }
 
     fn word(&mut self, word: &[u8]) {
         self.cost.word(word);
+        self.demands.word(word);
         self.mentions.iter_mut().for_each(|ids| ids.word(word));
     }
 
     fn open(&mut self, is_object: bool) {
         self.cost.open(is_object);
+        self.demands.open(is_object);
         self.mentions.iter_mut().for_each(|ids| ids.open(is_object));
     }
 
     fn close(&mut self) {
         self.cost.close();
+        self.demands.close();
         self.mentions.iter_mut().for_each(Visitor::close);
     }
 }

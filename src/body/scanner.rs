@@ -141,7 +141,8 @@ impl BodyScanner {
                 sources: Vec::new(),
             };
         }
-        let mut facts = self.json.visitor.into_facts(prompt, &route);
+        let attached = self.json.text().attached_bytes();
+        let mut facts = self.json.visitor.into_facts(prompt, attached, &route);
         if captured.is_none() {
             facts.model = self.form_model;
         }

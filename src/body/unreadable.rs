@@ -14,6 +14,7 @@ pub enum Unreadable {
     /// The pointer of a source that is neither a short text nor a number.
     OddSource(Rc<str>),
     TooManyIds,
+    TooManyModels,
     /// Envoy holds it back.
     Unseen,
 }

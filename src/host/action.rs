@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::headers::Headers;
 use crate::reply::Reply;
-use crate::worker::{Callout, RequestId};
+use crate::worker::{BodyEdit, Callout, RequestId};
 
 /// Replies nest on Envoy's stack, and about 300 from one callback kill the VM.
 pub const MOST_REPLIES: usize = 32;
@@ -18,6 +18,15 @@ pub enum RequestAction {
     Continue,
     Hold,
     Reply(Reply),
+}
+
+/// For the headers of a request that may go to the backend.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HeaderEdits {
+    /// Ask for an answer that is not compressed.
+    pub asks_for_identity: bool,
+    /// They leave before the body, whose length may yet change.
+    pub drops_length: bool,
 }
 
 /// For a response's headers.
@@ -73,6 +82,12 @@ pub enum Effect {
     Resume(StreamId),
     /// Replace the body that Envoy holds, and resume.
     ResumeWith(StreamId, Bytes),
+    /// Edit it, and resume. Its length is corrected if Envoy still holds its headers.
+    ResumeEdited {
+        id: StreamId,
+        edit: BodyEdit,
+        sets_length: bool,
+    },
     Reply(StreamId, Reply),
     /// Send the request to the relay with this token, and with neither its body nor its credentials.
     Divert {

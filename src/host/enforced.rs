@@ -51,8 +51,8 @@ enum Phase {
     /// Envoy has yet to be told.
     Decided(Decision),
     Forwarded,
-    /// The answer came compressed, and the client cannot read that.
-    Inflating,
+    /// The client gets what the watcher hands on: the answer inflated, or without an event.
+    Rewriting,
     /// The backend has another body than the client sent.
     Edited,
     /// So its response is not passed on. These are the headers for the joined one.
@@ -203,6 +203,11 @@ impl Enforced {
 
     /// For the stream whose callback is running.
     fn action(&mut self, id: StreamId) -> RequestAction {
+        let phase = self.streams.get(&id).map(|stream| &stream.phase);
+        // The root context makes every edit.
+        if let Some(Phase::Decided(Decision::ForwardAsking(_))) = phase {
+            return RequestAction::Hold;
+        }
         self.outbox.pop_back_if(|last| *last == id);
         match self.announce(id) {
             Some(Decision::Reply(reply)) => RequestAction::Reply(reply),
@@ -230,7 +235,7 @@ impl Enforced {
             Decision::Reply(_) => self.let_go(id),
             Decision::ForwardEdited(_) => stream.phase = Phase::Edited,
             Decision::Relay(_, ref reply) => stream.phase = Phase::Relayed(Some(reply.head())),
-            Decision::Forward | Decision::Joined(_) => {}
+            Decision::Forward | Decision::ForwardAsking(_) | Decision::Joined(_) => {}
         }
         Some(decision)
     }
@@ -270,6 +275,7 @@ impl Enforced {
     }
 
     pub fn drain_outbox(&mut self, now: Time, effects: &mut Vec<Effect>) {
+        let sets_length = self.holds_headers;
         let most = effects.len() + MOST_REPLIES;
         while effects.len() < most
             && let Some(id) = self.outbox.pop_front()
@@ -290,6 +296,11 @@ impl Enforced {
                 _ if stream.is_admitted_mid_body() => self.mid_body.push_back((now, id)),
                 _ => effects.extend(self.announce(id).map(|decision| match decision {
                     Decision::Forward | Decision::Joined(_) => Effect::Resume(id),
+                    Decision::ForwardAsking(edit) => Effect::ResumeEdited {
+                        id,
+                        edit,
+                        sets_length,
+                    },
                     Decision::ForwardEdited(body) => Effect::ResumeWith(id, body),
                     Decision::Relay(token, _) => Effect::Divert {
                         id,
@@ -358,9 +369,11 @@ impl Enforced {
             worker.response_began(now, id, watcher, false);
             return HeadersAction::Held;
         }
-        if stream.opening.needs_inflating && watcher.is_gzip() && !watcher.is_over() {
+        if stream.opening.needs_inflating && watcher.is_gzip() {
             watcher.hand_on_inflated();
-            stream.phase = Phase::Inflating;
+        }
+        if watcher.hands_on() && !watcher.is_over() {
+            stream.phase = Phase::Rewriting;
             remove.extend(OF_COMPRESSED_BYTES);
         }
         worker.response_began(now, id, watcher, true);
@@ -383,8 +396,10 @@ impl Enforced {
         let phase = self.streams.get(&id).map(|stream| &stream.phase);
         match (phase, worker.response_body(now, id, chunk, ended)) {
             (Some(Phase::Joining(_)), _) => ChunkAction::Dropped,
-            (Some(Phase::Inflating), Some(Ok(inflated))) => ChunkAction::Replaced(inflated),
-            (Some(Phase::Inflating), Some(Err(Undecodable))) => ChunkAction::Abort,
+            (Some(Phase::Rewriting), Some(Ok(bytes))) if bytes != chunk => {
+                ChunkAction::Replaced(bytes)
+            }
+            (Some(Phase::Rewriting), Some(Err(Undecodable))) => ChunkAction::Abort,
             _ => ChunkAction::Untouched,
         }
     }
@@ -435,7 +450,7 @@ impl Stream {
     fn is_forwarded(&self) -> bool {
         matches!(
             self.phase,
-            Phase::Forwarded | Phase::Inflating | Phase::Edited | Phase::Joining(_)
+            Phase::Forwarded | Phase::Rewriting | Phase::Edited | Phase::Joining(_)
         )
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::action::{ChunkAction, Effect, HeadersAction, RequestAction, StreamId};
+use super::action::{ChunkAction, Effect, HeaderEdits, HeadersAction, RequestAction, StreamId};
 use super::enforced::{Enforced, Opening};
 use super::shadow::{Shadows, shadow_id};
 use super::taps::Taps;
@@ -89,14 +89,13 @@ impl Filter {
             || self.keyed.contains_key(&id)
     }
 
-    /// Also says whether to ask the backend for an answer that is not compressed.
     pub fn request_headers(
         &mut self,
         clock: impl Fn() -> Time,
         id: StreamId,
         incoming: &impl Incoming,
         ended: bool,
-    ) -> (RequestAction, bool) {
+    ) -> (RequestAction, HeaderEdits) {
         let policy = self.worker.policy();
         let routing = request::route(policy, incoming, self.last_was_routed);
         self.last_was_routed = matches!(routing, Routing::Routed(_));
@@ -117,17 +116,17 @@ impl Filter {
             {
                 Reply::denied(&Denial::PreflightWithBody)
             }
-            Routing::Preflight => return (RequestAction::Continue, false),
+            Routing::Preflight => return (RequestAction::Continue, HeaderEdits::default()),
             Routing::Unrouted if policy.other_requests == OtherRequests::Refuse => {
                 Reply::denied(&Denial::NoRoute)
             }
             Routing::Unrouted => {
                 self.keyed
                     .extend(policy.other_account.clone().map(|account| (id, account)));
-                return (RequestAction::Continue, false);
+                return (RequestAction::Continue, HeaderEdits::default());
             }
         };
-        (RequestAction::Reply(reply), false)
+        (RequestAction::Reply(reply), HeaderEdits::default())
     }
 
     fn open(
@@ -137,10 +136,10 @@ impl Filter {
         route: Rc<Route>,
         headers: Headers,
         incoming: &impl Incoming,
-    ) -> (RequestAction, bool) {
+    ) -> (RequestAction, HeaderEdits) {
         let id = request.id;
         if route.is_exempt() && upload::tenant_by_headers(&route, &headers, incoming).is_empty() {
-            return (RequestAction::Continue, false);
+            return (RequestAction::Continue, HeaderEdits::default());
         }
         let enforced = match route.mode {
             Mode::Enforce => Some(route),
@@ -156,17 +155,20 @@ impl Filter {
                 route.guard.clone()
             }
         };
-        let mut ask_for_identity = false;
+        let mut edits = HeaderEdits::default();
         if let Some(route) = enforced {
             self.keyed
                 .extend(route.account.clone().map(|account| (id, account)));
-            ask_for_identity = route.reads_answers() && headers.has("accept-encoding");
+            edits.asks_for_identity = route.reads_answers() && headers.has("accept-encoding");
+            let may_edit =
+                !route.calls.hides_usage.is_empty() && !self.worker.policy().hold_headers();
             let opening = Opening::new(&route, &headers, request.ended);
             let upload = self.take_in(&clock, request, route, headers, incoming);
+            edits.drops_length = may_edit && upload.is_reading();
             self.enforced.open(self.latest, id, upload, opening);
         }
         self.pass_on_decisions(self.latest);
-        (self.enforced.headers_action(id), ask_for_identity)
+        (self.enforced.headers_action(id), edits)
     }
 
     /// Hands the request to the worker, unless that has to wait for its body.

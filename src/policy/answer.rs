@@ -9,6 +9,7 @@ use super::condition::{Condition, End, Test};
 use super::error::{Fault, Location};
 use super::item_shape::ItemShape;
 use super::reading::{Details, Made, Reading, Report, Slots, Sum, VersionSource};
+use super::tools::{Tool, ToolSigns};
 use super::values::{HeaderName, Several, key_lines, read_as};
 use crate::json::{Paths, Pointer};
 
@@ -68,6 +69,13 @@ pub struct PresetAnswer {
     /// Usage in parts. A route's `llm_tokens` replaces this too.
     usage: Vec<WrittenParts>,
     details: Details<Vec<Pointer>>,
+    tools: BTreeMap<Tool, ToolSigns>,
+    /// Each time that a model ran, in the shape of Anthropic's `iterations`.
+    runs: Option<Pointer>,
+    /// The object that has Gemini's lists of tokens by modality.
+    modalities: Option<Pointer>,
+    /// The event is the one that a stream has only if it was asked for its usage.
+    only_usage_when: Option<Several<Condition>>,
     /// The request was at fault for an error inside a 200, so the backend has not failed.
     callers_fault_when: Option<Several<Condition>>,
     /// The event's text was retrieved or is canned.
@@ -243,6 +251,15 @@ impl WrittenAnswer {
                 counted = slots.pointers.len();
                 slots.details(&preset.details)
             },
+            only_usage_when: slots.checks(list(&preset.only_usage_when)),
+            tools: Vec::from_iter(
+                preset
+                    .tools
+                    .iter()
+                    .map(|(&tool, signs)| (tool, slots.tool(signs))),
+            ),
+            runs: preset.runs.as_ref().map(|each| slots.runs(each)),
+            modalities: (preset.modalities.as_ref()).map(|usage| slots.modalities(usage)),
             fingerprint,
             stamp,
             paths: Paths::new(&slots.pointers).into(),

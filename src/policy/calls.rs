@@ -42,6 +42,9 @@ pub struct Calls {
     pub generating: Vec<CallPattern>,
     pub free: Vec<CallPattern>,
     pub writes: Vec<CallPattern>,
+    pub defers: Vec<CallPattern>,
+    /// Empty unless the route asks for usage.
+    pub hides_usage: Vec<CallPattern>,
     /// The route has its question in the query.
     pub asks_by_get: bool,
 }
@@ -49,19 +52,15 @@ pub struct Calls {
 impl Calls {
     pub fn is_write(&self, method: &[u8], written: &[u8], target: &Target) -> bool {
         let is_named = matches!(target, Target::Path(segments) if matches!(segments.last(), Some(Segment::Literal(_))));
-        if is_named || self.writes.is_empty() {
-            return false;
-        }
-        let resolved = path::resolved(&written.to_ascii_lowercase());
-        let path = Vec::from_iter(
-            resolved
-                .iter()
-                .map(|segment| &**segment)
-                .filter(|segment| !segment.is_empty()),
-        );
-        self.writes
-            .iter()
-            .any(|pattern| pattern.matches(method, &path))
+        !is_named && is_loosely_among(&self.writes, method, written)
+    }
+
+    pub fn is_deferred(&self, method: &[u8], written: &[u8]) -> bool {
+        is_loosely_among(&self.defers, method, written)
+    }
+
+    pub fn hides_usage(&self, method: &[u8], written: &[u8]) -> bool {
+        is_loosely_among(&self.hides_usage, method, written)
     }
 
     pub fn purpose(&self, method: &[u8], written: &[u8], target: &Target) -> Purpose {
@@ -95,4 +94,17 @@ impl Calls {
             _ => Purpose::Free,
         }
     }
+}
+
+/// In any letter case, and with any further slashes.
+fn is_loosely_among(patterns: &[CallPattern], method: &[u8], written: &[u8]) -> bool {
+    if patterns.is_empty() {
+        return false;
+    }
+    let resolved = path::resolved(&written.to_ascii_lowercase());
+    let segments = resolved.iter().map(|segment| &**segment);
+    let path = Vec::from_iter(segments.filter(|segment| !segment.is_empty()));
+    patterns
+        .iter()
+        .any(|pattern| pattern.matches(method, &path))
 }

@@ -3,7 +3,13 @@
 use super::values::{Glob, HeaderName};
 use crate::headers::Headers;
 
-const USUAL_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "cookie"];
+const USUAL_HEADERS: [&str; 5] = [
+    "authorization",
+    "x-api-key",
+    "api-key",
+    "x-goog-api-key",
+    "cookie",
+];
 
 #[derive(Clone, Debug)]
 pub struct Credentials {

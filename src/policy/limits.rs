@@ -12,7 +12,7 @@ use super::error::{Fault, Location, choose, wrong};
 use super::mode::Mode;
 use super::queue::Queue;
 use super::source::Source;
-use super::values::{Decimal, Each, LARGEST_COUNT, Name, Rate, RateOrCount, read_as};
+use super::values::{Decimal, Each, LARGEST_COUNT, Name, Portion, Rate, RateOrCount, read_as};
 
 /// A limit gives each tenant a bucket, or with `each` a budget. Write exactly one of `requests`,
 /// `llm_tokens`, `spend` and `concurrent`.
@@ -38,6 +38,8 @@ pub struct WrittenLimit {
     /// The size of the bucket, at most 10^12. A `concurrent` limit has none. Default: the rate's
     /// count.
     burst: Option<NonZeroU64>,
+    /// What a token that the provider read from its own cache counts for in `llm_tokens`. Default: `100%`.
+    cached_input: Option<Portion>,
     /// Gives each value of this a bucket of its own. Requests that lack it, or give it twice, share
     /// one.
     per: Option<Source>,
@@ -115,6 +117,7 @@ pub struct Limit {
     /// Makes it a budget.
     pub each: Option<Period>,
     pub queue: Option<Queue>,
+    cached_input: Option<Portion>,
     pub standard: Quota,
     /// `None` is unlimited.
     plans: BTreeMap<String, Option<Quota>>,
@@ -126,6 +129,14 @@ impl Limit {
     pub fn quota(&self, tenant: &str, plan: Option<&str>) -> Option<Quota> {
         let chosen = self.tenants.get(tenant).or_else(|| self.plans.get(plan?));
         chosen.copied().unwrap_or(Some(self.standard))
+    }
+
+    /// What so many LLM tokens count for, of which some came from the provider's cache.
+    pub fn weigh(&self, tokens: u64, cached: u64) -> u64 {
+        let counted = self
+            .cached_input
+            .map_or(cached, |portion| portion.of(cached));
+        tokens.saturating_sub(cached - counted)
     }
 
     /// The id of its bucket or budget, if it has no `per` and is enforced.
@@ -163,6 +174,8 @@ impl Limit {
             "the queue belongs to the limit",
             "remove it",
         )?;
+        let problem = "this belongs to the limit";
+        (at.field("cached_input")).require(amount.cached_input.is_none(), problem, "remove it")?;
         if let Some(weight) = amount.weight {
             let is_contested = self.queue.is_some() && self.all_tenants;
             let fix = "give the limit a `queue` and `all_tenants: true`, or remove this";
@@ -276,6 +289,11 @@ pub fn validate(
             "every tenant would have the same weight",
             fix,
         )?;
+        at.field("cached_input").require(
+            limit.cached_input.is_none() || limit.llm_tokens.is_some(),
+            "only `llm_tokens` weighs tokens",
+            "remove it; for money, give the model's price a `cached_input`",
+        )?;
         if let Some(queue) = limit.queue {
             let fix = "remove it, or move it to a `concurrent` limit";
             at.field("queue").require(
@@ -288,6 +306,7 @@ pub fn validate(
         limits.push(Limit {
             name,
             queue: limit.queue,
+            cached_input: limit.cached_input,
             unit: limit.amount(&at)?.into(),
             standard: limit.quota(limit.each.is_some(), &at)?,
             each: limit.each.map(|each| each.0),

@@ -24,6 +24,7 @@ pub(crate) mod route;
 mod sections;
 mod source;
 pub(crate) mod terms;
+mod tools;
 pub(crate) mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -51,14 +52,15 @@ pub(crate) use self::mode::Mode;
 pub(crate) use self::preset::Api;
 use self::preset::Presets;
 use self::prices::WrittenPrice;
-pub(crate) use self::prices::{Price, Prices};
+pub(crate) use self::prices::{Price, Prices, is_standard_tier};
 pub(crate) use self::reading::{
-    Check, Choices, Details, Listed, Made, Reading, Report, Sum, VersionSource,
+    Check, Choices, Listed, Made, Modality, Reading, Report, Runs, Sum, VersionSource,
 };
 pub(crate) use self::route::{OutageMode, Route};
 use self::route::{Served, Surroundings, WrittenRoute};
 pub(crate) use self::source::{Question, Source};
 pub(crate) use self::terms::Settings;
+pub(crate) use self::tools::Tool;
 pub(crate) use self::values::{Glob, glob_matches};
 use self::values::{HeaderName, Name, Several, Size, Span, Text, Zone, from_word};
 
@@ -89,7 +91,7 @@ struct Written {
     #[serde(default)]
     other_requests: OtherRequests,
     /// The headers that tell one caller from another. Default: `[authorization, x-api-key, api-key,
-    /// cookie]`.
+    /// x-goog-api-key, cookie]`.
     credential_headers: Option<Vec<HeaderName>>,
     /// The only cookies that tell one caller from another. Set it if an analytics cookie changes
     /// with each request. Default: all.

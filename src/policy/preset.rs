@@ -39,6 +39,7 @@ pub enum Api {
     OpenaiResponses,
     OpenaiEmbeddings,
     AnthropicMessages,
+    Gemini,
     Ollama,
     OllamaEmbed,
     Tei,
@@ -66,7 +67,9 @@ impl Api {
             Self::OpenaiChat | Self::OpenaiResponses | Self::OpenaiEmbeddings => Maker::Openai,
             Self::AnthropicMessages => Maker::Anthropic,
             Self::Ollama | Self::OllamaEmbed => Maker::Ollama,
-            Self::Tei | Self::Dify | Self::Ragflow | Self::Lightrag => Maker::Other(self),
+            Self::Gemini | Self::Tei | Self::Dify | Self::Ragflow | Self::Lightrag => {
+                Maker::Other(self)
+            }
         })
     }
 
@@ -82,6 +85,10 @@ pub struct Preset {
     /// Calls that use LLM tokens. So may any other POST, unless it is `free`.
     pub generates: Vec<CallPattern>,
     pub free: Vec<CallPattern>,
+    /// Calls that start work whose usage no answer shows.
+    pub defers: Vec<CallPattern>,
+    /// Calls whose stream has its usage only if the request's `stream_options` ask for it.
+    pub hides_usage: Vec<CallPattern>,
     /// Calls that change what a server holds. They are not cached, unless the route names their very path.
     pub writes: Vec<CallPattern>,
     /// A request that meets one of these lets the provider act on the world, and is not cached.

@@ -49,3 +49,4 @@ lightrag:
   - documents /references/*/file_path
   - error_when at /error
   - done_when end body
+gemini: [done_when gemini]

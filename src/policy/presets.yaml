@@ -119,6 +119,13 @@ json:
 
 openai-chat:
   generates: [POST /completions, POST /completion, POST /infill, POST /chat/completions/batch]
+  hides_usage: [POST /completions]
+  defers: &openai-deferred
+    - POST /batches
+    - POST /fine_tuning/jobs
+    - POST /submit_tool_outputs
+    - POST /threads/*/runs
+    - POST /threads/runs
   free: &openai-free
     - POST /apply-template
     - POST /batches/*/cancel
@@ -195,6 +202,13 @@ openai-chat:
         - /usage/cache_creation_input_tokens    # LiteLLM
       cache_write_long: [/usage/prompt_tokens_details/cache_creation_token_details/ephemeral_1h_input_tokens]
       reasoning: [/usage/completion_tokens_details/reasoning_tokens]
+      audio_input: [/usage/prompt_tokens_details/audio_tokens]
+      audio_output: [/usage/completion_tokens_details/audio_tokens]
+      service_tier: [/service_tier]
+    tools:
+      # The counts are OpenRouter's and LiteLLM's.
+      web_search: { counts: [/usage/server_tool_use/web_search_requests], once_if_asked: true }
+    only_usage_when: { all: [{ at: /usage, not_empty: true }, { not: { at: /choices/0 } }, { not: { at: /error } }] }
     callers_fault_when: &callers-fault
       - { at: /error/code, equals: 400 }
       - { at: /error/type, equals: invalid_request_error }
@@ -259,6 +273,7 @@ openai-chat:
 
 openai-responses:
   generates: [POST /responses, POST /responses/compact]
+  defers: *openai-deferred
   free: *openai-free
   selectors: *openai-selectors
   sessions: [/tools/*/container, /tools/*/environment/container_id]
@@ -283,6 +298,25 @@ openai-responses:
         - /usage/input_tokens_details/cache_write_tokens_details/ttl_12h_tokens
         - /response/usage/input_tokens_details/cache_write_tokens_details/ttl_12h_tokens
       reasoning: [/usage/output_tokens_details/reasoning_tokens, /response/usage/output_tokens_details/reasoning_tokens]
+      service_tier: [/service_tier, /response/service_tier]
+    tools:
+      web_search:
+        items: [{ at: /output/*/type, equals: web_search_call }, { at: /response/output/*/type, equals: web_search_call }]
+        free_items:
+          - { at: /output/*/action/type, equals: open_page }
+          - { at: /output/*/action/type, starts_with: find }
+          - { at: /response/output/*/action/type, equals: open_page }
+          - { at: /response/output/*/action/type, starts_with: find }
+        events: [{ at: /type, equals: response.web_search_call.completed }]
+      file_search:
+        items: [{ at: /output/*/type, equals: file_search_call }, { at: /response/output/*/type, equals: file_search_call }]
+        events: [{ at: /type, equals: response.file_search_call.completed }]
+      code_interpreter:
+        items: [{ at: /output/*/type, equals: code_interpreter_call }, { at: /response/output/*/type, equals: code_interpreter_call }]
+        events: [{ at: /type, equals: response.code_interpreter_call.completed }]
+      image_generation:
+        items: [{ at: /output/*/type, equals: image_generation_call }, { at: /response/output/*/type, equals: image_generation_call }]
+        events: [{ at: /type, equals: response.image_generation_call.completed }]
     callers_fault_when: *callers-fault
     pending_when: *pending
     repeats_when:
@@ -342,6 +376,7 @@ openai-responses:
 
 openai-embeddings:
   generates: [POST /embeddings, POST /embedding]
+  defers: *openai-deferred
   free: *openai-free
   selectors: *openai-selectors
   reserve_tokens: 0
@@ -357,6 +392,7 @@ openai-embeddings:
 
 anthropic-messages:
   generates: [POST /messages, POST /complete]
+  defers: [POST /batches]
   free: *openai-free
   headers: [anthropic-version, anthropic-beta]
   selectors:
@@ -399,6 +435,17 @@ anthropic-messages:
         - /message/usage/cache_creation/ephemeral_1h_input_tokens
         - /usage/iterations/*/cache_creation/ephemeral_1h_input_tokens
       reasoning: [/usage/output_tokens_details/thinking_tokens]
+      service_tier: [/usage/service_tier, /message/usage/service_tier]
+      speed: [/usage/speed, /message/usage/speed]
+    runs: /usage/iterations/*
+    tools:
+      web_search:
+        counts: [/usage/server_tool_use/web_search_requests]
+        events: [{ at: /content_block/type, equals: web_search_tool_result }]
+      web_fetch: { counts: [/usage/server_tool_use/web_fetch_requests] }
+      code_execution:
+        items: [{ at: /content/*/type, contains: code_execution_tool_result }]
+        events: [{ at: /content_block/type, contains: code_execution_tool_result }]
     callers_fault_when: *callers-fault
     pending_when: *pending
     defaults:
@@ -413,6 +460,47 @@ anthropic-messages:
       unfinished_when: { at: /stop_reason, equals: null }
       done_when: [{ event: message_stop }, { at: /type, equals: message_stop }]
       session_ids: [/container/id, /message/container/id, /delta/container/id]
+
+gemini:
+  generates: ["POST /*:generateContent", "POST /*:streamGenerateContent"]
+  defers: ["POST /*:batchgeneratecontent", "POST /*:asyncbatchembedcontent", "POST /*:predictlongrunning"]
+  free: ["POST /*:countTokens"]
+  selectors: [x-goog-user-project, x-vertex-ai-llm-request-type, x-vertex-ai-llm-shared-request-type]
+  acts_when: [{ at: /tools/*/mcpServers, not_empty: true }]
+  answer:
+    text_events: []
+    # Without `alt=sse`, a stream is one array.
+    usage:
+      - input:
+          - [/usageMetadata/promptTokenCount, /-1/usageMetadata/promptTokenCount]
+          - [/usageMetadata/toolUsePromptTokenCount, /-1/usageMetadata/toolUsePromptTokenCount]
+        output:
+          - [/usageMetadata/candidatesTokenCount, /-1/usageMetadata/candidatesTokenCount]
+          - [/usageMetadata/thoughtsTokenCount, /-1/usageMetadata/thoughtsTokenCount]
+    details:
+      model: [/modelVersion, /-1/modelVersion]
+      cached_input: [/usageMetadata/cachedContentTokenCount, /-1/usageMetadata/cachedContentTokenCount]
+      reasoning: [/usageMetadata/thoughtsTokenCount, /-1/usageMetadata/thoughtsTokenCount]
+      service_tier: [/usageMetadata/serviceTier]
+    modalities: /usageMetadata
+    tools:
+      web_search: { items: [{ at: /candidates/0/groundingMetadata/webSearchQueries/*, not_empty: true }] }
+      grounded_prompt: { items: [{ at: /candidates/0/groundingMetadata/webSearchQueries, not_empty: true }] }
+    callers_fault_when: { at: /error/code, equals: 400 }
+    defaults:
+      llm_tokens: [[/usageMetadata/totalTokenCount, /-1/usageMetadata/totalTokenCount]]
+      output:
+        - /candidates/*/content/parts/*/functionCall
+        - /candidates/*/content/parts/*/inlineData
+        # A thought has `text` too, and is no answer. It comes first.
+        - all:
+            - { at: /candidates/*/content/parts/*/text, not_empty: true }
+            - { not: { at: /candidates/0/content/parts/-1/thought, equals: true } }
+      error_when: [*error, { at: /-1/error }]
+      unusable_when:
+        - { at: /candidates/*/finishReason, none_of: [STOP, MAX_TOKENS] }
+        - { at: /promptFeedback/blockReason }
+      done_when: { at: /candidates/*/finishReason, not_empty: true }
 
 ollama:
   generates: [POST /generate, POST /chat, POST /embed, POST /embeddings]

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::condition::{Condition, End, Test};
 use super::item_shape::ItemShape;
+use super::tools::{Tool, ToolSigns};
 use super::values::HeaderName;
 use crate::json::{Paths, Pointer};
 
@@ -28,6 +29,12 @@ pub struct Reading {
     /// Each is one way in which a backend reports the same call.
     pub usage: Vec<Report>,
     pub details: Details,
+    pub tools: Vec<(Tool, ToolSigns<Vec<Slot>, Vec<Check>>)>,
+    pub runs: Option<Runs>,
+    /// Of the prompt, of its cached part, and of the output.
+    pub modalities: Option<[Modality; 3]>,
+    /// The event holds the usage and nothing else.
+    pub only_usage_when: Vec<Check>,
     /// Empty unless the route guards objects.
     pub made: Made,
     pub output: Vec<Check>,
@@ -85,6 +92,26 @@ pub struct Details<Places = Vec<Slot>> {
     pub cache_write: Places,
     pub cache_write_long: Places,
     pub reasoning: Places,
+    pub audio_input: Places,
+    pub audio_output: Places,
+    /// Of these two, the latest wins.
+    pub service_tier: Places,
+    pub speed: Places,
+}
+
+/// Anthropic's list of each time that a model ran for the answer.
+#[derive(Debug)]
+pub struct Runs {
+    pub model: Slot,
+    /// Plain input, cached input, cache writes, those of them for an hour, and output.
+    pub counts: [Slot; 5],
+}
+
+/// One of Gemini's lists of tokens by their kind.
+#[derive(Debug)]
+pub struct Modality {
+    pub name: Slot,
+    pub count: Slot,
 }
 
 /// Where an answer has the ids of the objects that its call has made.
@@ -165,7 +192,47 @@ impl Slots {
             cache_write: self.each(&written.cache_write),
             cache_write_long: self.each(&written.cache_write_long),
             reasoning: self.each(&written.reasoning),
+            audio_input: self.each(&written.audio_input),
+            audio_output: self.each(&written.audio_output),
+            service_tier: self.each(&written.service_tier),
+            speed: self.each(&written.speed),
         }
+    }
+
+    pub fn tool(&mut self, written: &ToolSigns) -> ToolSigns<Vec<Slot>, Vec<Check>> {
+        ToolSigns {
+            counts: self.each(&written.counts),
+            items: self.checks(&written.items),
+            free_items: self.checks(&written.free_items),
+            events: self.checks(&written.events),
+            once_if_asked: written.once_if_asked,
+        }
+    }
+
+    fn within(&mut self, holder: &Pointer, rest: &str) -> Slot {
+        let inner = Pointer::parse(&format!("{holder}/{rest}"));
+        self.of(inner.as_ref().unwrap_or(holder))
+    }
+
+    pub fn runs(&mut self, each: &Pointer) -> Runs {
+        let counts = [
+            "input_tokens",
+            "cache_read_input_tokens",
+            "cache_creation_input_tokens",
+            "cache_creation/ephemeral_1h_input_tokens",
+            "output_tokens",
+        ];
+        Runs {
+            model: self.within(each, "model"),
+            counts: counts.map(|name| self.within(each, name)),
+        }
+    }
+
+    pub fn modalities(&mut self, usage: &Pointer) -> [Modality; 3] {
+        ["prompt", "cache", "candidates"].map(|list| Modality {
+            name: self.within(usage, &format!("{list}TokensDetails/*/modality")),
+            count: self.within(usage, &format!("{list}TokensDetails/*/tokenCount")),
+        })
     }
 
     pub fn made(&mut self, written: &Made<Vec<Pointer>>) -> Made {

@@ -77,6 +77,9 @@ pub struct WrittenRoute {
     /// reports no usage. At most 10^12. Default: `1500` for `dify`, `ragflow` and `lightrag`, else
     /// `0`.
     context_tokens: Option<u64>,
+    /// A chat stream has its usage only if it is asked for. So ragweir asks, and keeps the extra event from a client
+    /// that did not. Write `false` for a backend that refuses `stream_options`. Default: `true`.
+    ask_for_usage: Option<bool>,
     /// How to read the backend's answers. Default: the preset's.
     #[serde(default)]
     answer: WrittenAnswer,
@@ -273,6 +276,7 @@ impl WrittenRoute {
             priority: None,
             reserve_tokens: None,
             context_tokens: None,
+            ask_for_usage: None,
             answer: WrittenAnswer::default(),
             outage: Outage::default(),
             cache: None,
@@ -407,6 +411,11 @@ impl WrittenRoute {
             "this route's requests never queue",
             fix,
         )?;
+        at.field("ask_for_usage").require(
+            self.ask_for_usage.is_none() || !preset.hides_usage.is_empty(),
+            "only the streams of `api: openai-chat` have to be asked",
+            "remove it",
+        )?;
         let planned = limits.iter().any(|limit| limit.has_plans());
         let mut route = Route {
             index,
@@ -423,6 +432,8 @@ impl WrittenRoute {
                 generating: preset.generates,
                 free: preset.free,
                 writes: preset.writes,
+                defers: preset.defers,
+                hides_usage: preset.hides_usage,
                 asks_by_get: matches!(self.question, Some(Question::Query { .. })),
             },
             acts_when: preset.acts_when,
@@ -456,6 +467,10 @@ impl WrittenRoute {
             "this route counts no tokens",
             "give it an `llm_tokens` limit, or remove this",
         )?;
+        if self.ask_for_usage == Some(false) || !route.counts_tokens() || !route.mode.rules().edits
+        {
+            route.calls.hides_usage.clear();
+        }
         route.check_params(&at)?;
         route.digest = route.fingerprint();
         let per = route.limits.iter().filter_map(|limit| limit.per.as_ref());
@@ -522,6 +537,11 @@ impl Route {
     pub fn counts_tokens(&self) -> bool {
         let knows_usage = !self.reading.usage.is_empty() || self.tokens_header.is_some();
         self.reserves_tokens() || (knows_usage && !self.only_guards)
+    }
+
+    /// An unknown API that names no model and counts no tokens may run none.
+    pub fn is_priced(&self, model: &str) -> bool {
+        self.api != Api::Json || !model.is_empty() || self.counts_tokens()
     }
 
     pub fn guards_objects(&self) -> bool {

@@ -164,13 +164,41 @@ from_text!(Percent, {
     "description": "A percentage below 100.",
     "type": ["string", "integer"], "examples": ["1%", "20%"]
 }, |text| {
-    let number = text.trim().strip_suffix('%').or(Some(text).filter(|text| *text == "0"));
-    let number = number.and_then(|number| number.trim().parse::<f64>().ok());
-    let percent = number.filter(|number| (0.0..100.0).contains(number));
+    let percent = percentage(text).filter(|number| (0.0..100.0).contains(number));
     percent
         .map(|percent| Percent(percent / 100.0))
         .ok_or_else(|| wrong("not a percentage below 100", "write it with its sign, like 10%"))
 });
+
+/// From none to all of something, in millionths.
+#[derive(Clone, Copy, Debug)]
+pub struct Portion(u32);
+
+from_text!(Portion, {
+    "description": "A percentage from 0% to 100%.",
+    "type": ["string", "integer"], "examples": ["10%", "0%"]
+}, |text| {
+    let percent = percentage(text).filter(|number| (0.0..=100.0).contains(number));
+    percent
+        .map(|percent| Portion((percent * 1e4).round() as u32))
+        .ok_or_else(|| wrong("not a percentage up to 100", "write it with its sign, like 10%"))
+});
+
+impl Portion {
+    /// Rounded up.
+    pub fn of(self, count: u64) -> u64 {
+        (u128::from(count) * u128::from(self.0)).div_ceil(1_000_000) as u64
+    }
+}
+
+fn percentage(text: &str) -> Option<f64> {
+    let number = text.trim().strip_suffix('%');
+    number
+        .or((text == "0").then_some(text))?
+        .trim()
+        .parse()
+        .ok()
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rate {

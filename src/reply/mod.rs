@@ -217,6 +217,12 @@ pub fn write_key(key: Option<&Digest>, headers: &mut Headers) {
     }
 }
 
+/// OpenAI's clients then try again, whatever the status.
+pub fn write_retry_at_once(headers: &mut Headers) {
+    headers.push("x-should-retry", "true");
+    headers.push("retry-after-ms", "1");
+}
+
 /// It follows the metrics that the backend's `response` has.
 pub fn write_time_in_queue(waited: Option<Duration>, response: &Headers, headers: &mut Headers) {
     if let Some(waited) = waited {

@@ -11,6 +11,7 @@ mod value;
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::ops::Range;
 use std::rc::Rc;
 
 use memchr::memmem;
@@ -28,7 +29,7 @@ pub use self::routing::{
 pub use self::value::Value;
 use crate::api_call::ApiCall;
 use crate::body::{BodyScanner, Facts, Need, Scanned, Unreadable};
-use crate::forecast::Forecast;
+use crate::forecast::{Forecast, model_name};
 use crate::headers::Headers;
 use crate::json::{Pointer, Tree};
 use crate::outcome::{Bypass, Refusal};
@@ -244,6 +245,30 @@ impl<'a> Asked<'a> {
                 .headers
                 .all("accept")
                 .any(|kinds| has(kinds, b"text/event-stream"))
+    }
+
+    /// Gemini's calls have their model in the path.
+    pub fn model_in_path(&self) -> Option<Rc<str>> {
+        let segments = (self.route.api == Api::Gemini).then(|| path::resolved(self.path()))?;
+        let last = String::from_utf8_lossy(segments.iter().rfind(|segment| !segment.is_empty())?);
+        Some(model_name(last.rsplit_once(':')?.0))
+    }
+
+    /// `None` if Envoy does not hold all of the body.
+    pub fn body_size(&self) -> Option<usize> {
+        match self.body {
+            Body::Whole(bytes) => Some(bytes.len()),
+            Body::Held(size, _) => Some(size),
+            Body::Unread(_) => None,
+        }
+    }
+
+    pub fn body_part(&self, part: Range<usize>) -> Option<Cow<'a, [u8]>> {
+        match self.body {
+            Body::Whole(bytes) => bytes.get(part).map(Cow::from),
+            Body::Held(..) => self.incoming.body(part).map(Cow::from),
+            Body::Unread(_) => None,
+        }
     }
 
     /// As the client spelled it.

@@ -23,6 +23,8 @@ pub type RequestId = u32;
 #[derive(Debug)]
 pub enum Decision {
     Forward,
+    /// With an edit that asks for the stream's usage.
+    ForwardAsking(BodyEdit),
     /// With this body. A response of status 200 is then held back, for `Joined` or `Reply`.
     ForwardEdited(Bytes),
     /// The body of the response that was held back.
@@ -31,6 +33,27 @@ pub enum Decision {
     Relay(String, Reply),
     /// After `Forward`, it takes the place of the response.
     Reply(Reply),
+}
+
+/// Envoy can change a body without a copy only at its ends.
+#[derive(Clone, Debug)]
+pub struct BodyEdit {
+    /// Of the body as it is.
+    pub size: usize,
+    /// So many of its first bytes give way to `start`.
+    pub replaced: usize,
+    pub start: Bytes,
+}
+
+impl BodyEdit {
+    pub fn new_size(&self) -> usize {
+        self.size.saturating_sub(self.replaced) + self.start.len()
+    }
+
+    pub fn apply(&self, body: &[u8]) -> Bytes {
+        let rest = body.get(self.replaced..).unwrap_or_default();
+        [&self.start, rest].concat().into()
+    }
 }
 
 /// An HTTP call that the worker makes for itself.

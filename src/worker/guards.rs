@@ -92,7 +92,7 @@ impl Guards {
         let (budgets, one) = (charges.budgets().iter(), Amount::of_count(1));
         for budget in budgets.filter(|budget| budget.limit.unit == Unit::Requests) {
             let owner = services.accounts.owner(budget.limit.all_tenants, tenant);
-            let claim = Claim::new(budget, one, false);
+            let claim = Claim::of_request(budget);
             self.charge_budget(&claim, one, &owner, services.now, services);
         }
     }

@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use ragweir_protocol::Found;
+use ragweir_protocol::{Consumption, Found};
 
-use super::effect::CALL_HEADER;
+use super::call::UsageRequest;
+use super::effect::{BodyEdit, CALL_HEADER};
 use super::limits::Charges;
 use crate::answer::{Expected, Finish, Room, Watcher};
-use crate::body::Facts;
+use crate::body::{Demands, Facts};
 use crate::denial::Denial;
 use crate::forecast::Forecast;
 use crate::headers::Headers;
@@ -17,7 +18,7 @@ use crate::items::{Inputs, Vectors};
 use crate::key::{self, Comparable, Keyed, Turn};
 use crate::objects::ObjectUse;
 use crate::outcome::Bypass;
-use crate::policy::{Cache, Price, Prices, Route};
+use crate::policy::{Cache, Price, Prices, Route, Unit};
 use crate::pool::{Loan, Pool};
 use crate::request::{Asked, Body, Freshness};
 use crate::time::Time;
@@ -73,6 +74,10 @@ pub struct RequestInfo {
     pub expected: Expected,
     /// Empty if the request names none, and `None` if its body was not read.
     pub model: Option<Rc<str>>,
+    pub demands: Option<Rc<Demands>>,
+    /// It starts a batch or a job. Known only under a budget of money.
+    pub is_deferred: bool,
+    pub usage_request: Option<Box<UsageRequest>>,
     /// Only on a route that guards them.
     pub objects: Option<ObjectUse>,
     pub callers: Vec<String>,
@@ -121,9 +126,14 @@ impl RequestInfo {
             .transpose()?;
         let (forecast, model) = (
             passing.unwrap_or(facts.forecast),
-            facts.model.clone().filter(|_| route.is_inspected()),
+            (asked.model_in_path().or(facts.model.clone())).filter(|_| route.is_inspected()),
         );
+        let named = model.as_deref().unwrap_or_default();
         let mut info = Self {
+            usage_request: UsageRequest::of(asked, forecast, &arrival.tenant, named),
+            demands: facts.demands.clone(),
+            is_deferred: route.limits_by(Unit::Spend)
+                && route.calls.is_deferred(asked.method(), asked.path()),
             turn: (route.cache.as_ref()).and_then(|cache| key::turn(asked, cache, &arrival.tenant)),
             route: route.clone(),
             tenant: arrival.tenant,
@@ -209,6 +219,9 @@ impl RequestInfo {
         if let Some(inputs) = self.inputs.as_ref().filter(|_| watcher.status() == 200) {
             watcher.collect_vectors(Vectors::new(inputs.shape, pool.open(&self.tenant)));
         }
+        if self.usage_edit().is_some() {
+            watcher.hide_usage();
+        }
         if ended {
             watcher.end(Finish::Complete);
         }
@@ -224,14 +237,39 @@ impl RequestInfo {
         ))
     }
 
-    /// `answered` is the model that the answer names, if that is known yet.
-    pub fn price(&self, prices: &Prices, answered: &str) -> Option<Price> {
-        match (self.model.as_deref(), answered) {
-            (Some(asked), "") => prices.of(asked, ""),
-            (Some(asked), _) => prices.of(answered, asked),
-            (None, "") => Some(prices.highest()),
-            (None, _) => prices.of(answered, "").or(Some(prices.highest())),
-        }
+    /// The edit that asks for its stream's usage, once its call has been sent with that.
+    pub fn usage_edit(&self) -> Option<&BodyEdit> {
+        self.usage_request.as_ref()?.edit()
+    }
+
+    /// What the worker sends the backend in the client's place.
+    pub fn body_to_send(&self, saved: &SavedRequest) -> Bytes {
+        self.usage_edit()
+            .map_or_else(|| saved.body.clone(), |edit| edit.apply(&saved.body))
+    }
+
+    pub fn consumption(&self, watcher: &Watcher, tokens: u64, forecast: Forecast) -> Consumption {
+        let (asked, plain) = (
+            self.model.as_deref().unwrap_or_default(),
+            Demands::default(),
+        );
+        watcher.consumption(
+            tokens,
+            forecast,
+            asked,
+            self.demands.as_deref().unwrap_or(&plain),
+        )
+    }
+
+    /// For one line of what its call has used. Under a budget of money, a model that is not known is not free.
+    pub fn price<'p>(&self, prices: &'p Prices, line: &Consumption) -> Option<&'p Rc<Price>> {
+        let known = match (&self.model, &*line.model) {
+            (_, model) if !self.route.is_priced(model) => return None,
+            (None, "") => None,
+            (_, model) => prices.of(model, &line.asked_model),
+        };
+        let must_pay = self.model.is_none() || self.route.limits_by(Unit::Spend);
+        known.or(must_pay.then(|| prices.highest()))
     }
 
     /// What a lookup found, if today's rules allow it.
@@ -240,8 +278,7 @@ impl RequestInfo {
         if answer.rules != self.route.reading.stamp {
             let mut watcher = Watcher::of_stored(&self.route, self.expected, answer);
             watcher.take_whole(&self.sessions).ok()?;
-            let asked = self.model.as_deref().unwrap_or_default();
-            let consumption = watcher.consumption(answer.llm_tokens, self.forecast(), asked);
+            let consumption = self.consumption(&watcher, answer.llm_tokens, self.forecast());
             answer.consumption.get_or_insert(Box::new(consumption));
         }
         Some(found)

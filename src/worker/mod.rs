@@ -40,7 +40,9 @@ use self::budgets::Balances;
 pub use self::budgets::GatewayMemory;
 pub use self::cache::HashSecret;
 use self::call::Call;
-pub use self::effect::{CALL_HEADER, Callout, CalloutId, Decision, LIVE_CLUSTER, RequestId, TICK};
+pub use self::effect::{
+    BodyEdit, CALL_HEADER, Callout, CalloutId, Decision, LIVE_CLUSTER, RequestId, TICK,
+};
 use self::event::{AdmissionEvent, CallEvent, FlightId, LiveEvent, Message, RequestEvent};
 pub use self::event::{CallId, Departure};
 use self::flight::Flight;
@@ -96,20 +98,19 @@ impl Worker {
     pub fn new(policy: Policy, setup: Setup<'_>) -> Self {
         let mut random = fastrand::Rng::with_seed(setup.random_seed);
         let seed = Seed(random.u64(..));
-        let balances = Balances::new(setup.memory, random.u64(..), policy.bridge_cluster(), seed);
+        let balances = Balances::new(
+            setup.memory.clone(),
+            random.u64(..),
+            policy.bridge_cluster(),
+            seed,
+        );
         Self {
             requests: seed.map(),
             flights: seed.map(),
             calls: seed.map(),
             announcer: Announcer::new(&policy),
             guards: Guards::new(balances, random.fork(), seed),
-            services: Services::new(
-                Rc::new(policy),
-                random,
-                seed,
-                setup.hash_secret,
-                setup.bridge_secret,
-            ),
+            services: Services::new(Rc::new(policy), random, seed, setup),
             unbooked: Counts::default(),
             next_round: Time::default(),
             was_down: false,

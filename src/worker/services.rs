@@ -7,7 +7,8 @@ use bytes::Bytes;
 use ragweir_protocol::{BATCH_PATH, Command, Consumption, Digest, Ending, Release, WINDOW};
 
 use super::accounts::{Accounts, UsageEntry};
-use super::cache::{Caches, HashSecret};
+use super::cache::Caches;
+use super::call::Paces;
 use super::capacity::Capacity;
 use super::effect::{Callout, CalloutId, Decision, RequestId};
 use super::event::{Addressee, FlightId};
@@ -15,6 +16,7 @@ use super::info::RequestInfo;
 use super::link::Link;
 use super::mail::Mail;
 use super::report::{Reporter, Tokens};
+use super::{GatewayMemory, Setup};
 use crate::collections::Seed;
 use crate::headers::Headers;
 use crate::outcome::Refusal;
@@ -31,6 +33,8 @@ pub struct Services {
     pub cache: Caches,
     pub capacity: Capacity,
     pub accounts: Accounts,
+    pub paces: Paces,
+    pub memory: Rc<dyn GatewayMemory>,
     pub report: Reporter,
     bridge_headers: Headers,
 }
@@ -40,18 +44,19 @@ impl Services {
         policy: Rc<Policy>,
         mut random: fastrand::Rng,
         seed: Seed,
-        secret: HashSecret,
-        bridge_secret: Option<&str>,
+        setup: Setup<'_>,
     ) -> Self {
         Self {
             now: Time::from_micros(0),
             link: Link::new(policy.bridge_timeout),
             mail: Mail::new(random.fork(), seed),
-            cache: Caches::new(&policy, random.fork(), seed, secret),
+            cache: Caches::new(&policy, random.fork(), seed, setup.hash_secret),
             capacity: Capacity::new(policy.routes.len(), seed),
             accounts: Accounts::new(policy.clone(), random.u64(..), seed),
             report: Reporter::new(&policy, random.u64(..), seed),
-            bridge_headers: bridge_headers(bridge_secret),
+            bridge_headers: bridge_headers(setup.bridge_secret),
+            paces: Paces::new(seed),
+            memory: setup.memory,
             random,
             policy,
         }
@@ -90,7 +95,11 @@ impl Services {
         spared: &Consumption,
     ) {
         let RequestInfo { route, tenant, .. } = info;
-        let (saved, entry) = (spared.tokens.total(), UsageEntry::saving(spared));
+        let entry = UsageEntry {
+            saved: Some(spared),
+            ..UsageEntry::of_model(spared)
+        };
+        let saved = spared.tokens.total();
         (self.report).tokens(client, route, tenant, Tokens::saved(saved));
         self.accounts.count(route, tenant, &entry, self.now);
     }

@@ -108,7 +108,7 @@ pub fn watch_on<'a>(
     };
     let cost = watcher.cost(forecast);
     let total = cost.tokens().unwrap_or(1100);
-    let consumption = watcher.consumption(total, forecast, "asked");
+    let consumption = watcher.consumption(total, forecast, "asked", &Default::default());
     assert_eq!(
         consumption.tokens.all_input() + consumption.tokens.all_output(),
         total

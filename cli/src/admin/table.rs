@@ -5,7 +5,7 @@ use super::fields::Fields;
 /// A heading, and the field that is shown under it.
 pub type Column<'a> = (&'a str, &'a str);
 
-pub const TOTALS: [Column; 7] = [
+pub const TOTALS: [Column; 12] = [
     ("#REQUESTS", "requests"),
     ("#HITS", "hits"),
     ("#REFUSED", "refused"),
@@ -13,6 +13,11 @@ pub const TOTALS: [Column; 7] = [
     ("#OUTPUT", "output_tokens"),
     ("#SPEND", "spend"),
     ("#SAVED", "saved"),
+    ("#CACHED", "cached_tokens"),
+    ("#WRITTEN", "cache_write_tokens"),
+    ("#REASONING", "reasoning_tokens"),
+    ("#FAILED", "failed"),
+    ("#ESTIMATED", "estimated_spend"),
 ];
 
 /// A row for each object.

@@ -91,6 +91,7 @@ pub fn header_for(api: Api, target: &Target, path: &str) -> &'static str {
         || [&target.base_path, path].concat().contains(AZURE_PATH);
     match api {
         Api::AnthropicMessages | Api::Lightrag => "x-api-key",
+        Api::Gemini => "x-goog-api-key",
         Api::Ollama | Api::OllamaEmbed | Api::Tei | Api::Dify | Api::Ragflow => "authorization",
         Api::Json | Api::OpenaiChat | Api::OpenaiResponses | Api::OpenaiEmbeddings => {
             if is_azure {

@@ -60,6 +60,12 @@ impl Starter {
                     r#"{"model": "claude-haiku-4-5", "max_tokens": 200, "messages": [{"role": "user", "content": "What is a weir?"}]}"#,
                 )
             },
+            Api::Gemini => own_server(
+                "/v1beta/models/gemini-2.5-flash:generateContent",
+                "https://generativelanguage.googleapis.com",
+                Some("GEMINI_API_KEY"),
+                r#"{"contents": [{"role": "user", "parts": [{"text": "What is a weir?"}]}]}"#,
+            ),
             Api::Ollama => own_server(
                 "/api/chat",
                 "http://127.0.0.1:11434",

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use bytes::Bytes;
 use prost::{Enumeration, Message};
 
-use super::ObjectChange;
+use super::{ObjectChange, TokenSplit};
 use crate::{Amount, Hasher};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
@@ -40,7 +40,7 @@ pub struct BudgetCharge {
     pub size: Amount,
     #[prost(message, required, tag = "4")]
     pub cost: Amount,
-    /// The call names no maximum, so whatever is left of the budget will do for it.
+    /// Nothing shows what the call can cost, so whatever is left of the budget will do for it.
     #[prost(bool, tag = "5")]
     pub is_guess: bool,
 }
@@ -180,15 +180,50 @@ pub struct Counts {
     pub spend: Amount,
     #[prost(message, required, tag = "7")]
     pub saved: Amount,
+    /// These two are parts of the input, and the next is a part of the output.
+    #[prost(uint64, tag = "8")]
+    pub cached_tokens: u64,
+    #[prost(uint64, tag = "9")]
+    pub cache_write_tokens: u64,
+    #[prost(uint64, tag = "10")]
+    pub reasoning_tokens: u64,
+    /// Calls that the backend answered with an error, or broke off.
+    #[prost(uint64, tag = "11")]
+    pub failed: u64,
+    /// The part of `spend` that rests on an estimate or on a default price.
+    #[prost(message, required, tag = "12")]
+    pub estimated_spend: Amount,
+}
+
+impl Counts {
+    pub fn of_tokens(tokens: &TokenSplit) -> Self {
+        Self {
+            input_tokens: tokens.all_input(),
+            output_tokens: tokens.all_output(),
+            cached_tokens: tokens.cached_input,
+            cache_write_tokens: tokens.cache_write.saturating_add(tokens.cache_write_long),
+            reasoning_tokens: tokens.reasoning,
+            ..Self::default()
+        }
+    }
 }
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, more: Self) {
-        self.requests = self.requests.saturating_add(more.requests);
-        self.hits = self.hits.saturating_add(more.hits);
-        self.refused = self.refused.saturating_add(more.refused);
-        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        for (count, more) in [
+            (&mut self.requests, more.requests),
+            (&mut self.hits, more.hits),
+            (&mut self.refused, more.refused),
+            (&mut self.input_tokens, more.input_tokens),
+            (&mut self.output_tokens, more.output_tokens),
+            (&mut self.cached_tokens, more.cached_tokens),
+            (&mut self.cache_write_tokens, more.cache_write_tokens),
+            (&mut self.reasoning_tokens, more.reasoning_tokens),
+            (&mut self.failed, more.failed),
+        ] {
+            *count = count.saturating_add(more);
+        }
+        self.estimated_spend += more.estimated_spend;
         self.spend += more.spend;
         self.saved += more.saved;
     }
@@ -211,66 +246,6 @@ pub struct Note {
     pub cause: String,
     #[prost(uint64, tag = "5")]
     pub count: u64,
-}
-
-/// What an answer used, so that a hit on it can be priced.
-#[derive(Clone, PartialEq, Message)]
-pub struct Consumption {
-    /// The answer's, or else the request's.
-    #[prost(string, tag = "1")]
-    pub model: String,
-    /// The request's, if that is another.
-    #[prost(string, tag = "2")]
-    pub asked_model: String,
-    #[prost(message, required, tag = "3")]
-    pub tokens: TokenSplit,
-}
-
-impl Consumption {
-    /// The same models, for so many tokens of plain input.
-    pub fn of_input(&self, input: u64) -> Self {
-        let tokens = TokenSplit {
-            input,
-            ..TokenSplit::default()
-        };
-        Self {
-            tokens,
-            ..self.clone()
-        }
-    }
-}
-
-/// Each token is in exactly one of these.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub struct TokenSplit {
-    #[prost(uint64, tag = "1")]
-    pub input: u64,
-    #[prost(uint64, tag = "2")]
-    pub cached_input: u64,
-    #[prost(uint64, tag = "3")]
-    pub cache_write: u64,
-    #[prost(uint64, tag = "4")]
-    pub cache_write_long: u64,
-    #[prost(uint64, tag = "5")]
-    pub output: u64,
-    #[prost(uint64, tag = "6")]
-    pub reasoning: u64,
-}
-
-impl TokenSplit {
-    pub fn all_input(&self) -> u64 {
-        [self.cached_input, self.cache_write, self.cache_write_long]
-            .into_iter()
-            .fold(self.input, u64::saturating_add)
-    }
-
-    pub fn total(&self) -> u64 {
-        self.all_input().saturating_add(self.all_output())
-    }
-
-    pub fn all_output(&self) -> u64 {
-        self.output.saturating_add(self.reasoning)
-    }
 }
 
 /// Tells the admin API of a policy's limits, plans and time zone.

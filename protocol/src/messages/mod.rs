@@ -2,6 +2,7 @@
 
 mod accounts;
 mod cache;
+mod consumption;
 mod items;
 mod limits;
 mod live;
@@ -16,6 +17,7 @@ use prost::{Message, Oneof};
 
 pub use self::accounts::*;
 pub use self::cache::*;
+pub use self::consumption::*;
 pub use self::items::*;
 pub use self::limits::*;
 pub use self::live::*;

@@ -30,7 +30,7 @@ impl<R> Clone for Books<'_, R> {
 impl<R> Copy for Books<'_, R> {}
 
 /// [`Counts`], as the scripts take them.
-type Numbers = [u64; 9];
+type Numbers = [u64; 15];
 
 /// One row of one tenant's month.
 #[derive(Debug, PartialEq)]
@@ -190,6 +190,13 @@ impl<R: RunsScripts> Books<'_, R> {
                     counts.output_tokens,
                 ]);
                 amount(amount(command, counts.spend), counts.saved);
+                command.arg(&[
+                    counts.cached_tokens,
+                    counts.cache_write_tokens,
+                    counts.reasoning_tokens,
+                    counts.failed,
+                ]);
+                amount(command, counts.estimated_spend);
             }
             command.arg(notes.len());
             for note in notes {
@@ -361,5 +368,10 @@ fn counts(numbers: Numbers) -> Counts {
         output_tokens: numbers[4],
         spend: amount_in(&numbers, 5),
         saved: amount_in(&numbers, 7),
+        cached_tokens: numbers[9],
+        cache_write_tokens: numbers[10],
+        reasoning_tokens: numbers[11],
+        failed: numbers[12],
+        estimated_spend: amount_in(&numbers, 13),
     }
 }

@@ -46,15 +46,21 @@ function drawCharts() {
 }
 
 function figures(totals) {
-  const priced = status.has_prices ? { Spend: money(totals.spend), Saved: money(totals.saved) } : {};
+  const priced = status.has_prices ? { Spend: money(totals.spend), "Of it estimated": money(totals.estimated_spend), Saved: money(totals.saved) } : {};
   const tokens = count(totals.input_tokens + totals.output_tokens);
-  return { Requests: count(totals.requests), "Hit rate": percent(totals.hits, answered(totals)), Refused: count(totals.refused), Tokens: tokens, ...priced };
+  return { Requests: count(totals.requests), "Hit rate": percent(totals.hits, answered(totals)), Refused: count(totals.refused), Failed: count(totals.failed), Tokens: tokens, ...priced };
 }
+
+const kindsOfTokens = (totals) => ({
+  "Input from the provider's cache": count(totals.cached_tokens),
+  "Input written to it": count(totals.cache_write_tokens),
+  "Output that was reasoning": count(totals.reasoning_tokens),
+});
 
 function drawStatus() {
   const { redis } = status;
   const figure = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
-  show(byId("month"), ...Object.entries(figures(status.month)).map(figure));
+  show(byId("month"), ...Object.entries({ ...figures(status.month), ...kindsOfTokens(status.month) }).map(figure));
   byId("month-title").textContent = `This month, in ${status.time_zone}`;
   const unrecorded = status.records_usage ? [] : ["This bridge records no usage, because --usage-months is 0."];
   show(byId("warnings"), ...[...redis.warnings, ...unrecorded].map((warning) => element("li", {}, warning)));

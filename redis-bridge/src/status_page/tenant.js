@@ -7,7 +7,8 @@ const TIMES = { 1: "second", 60: "minute", 3600: "hour", 86400: "day" };
 const CAUSES = {
   rate_limit_exceeded: "A limit was reached.",
   insufficient_quota: "A budget had too little left.",
-  model_not_priced: "Its model has no price.",
+  model_not_priced: "Its model, tier or tool has no price.",
+  max_tokens_over_budget: "A budget could never hold its maximum.",
   tenant_suspended: "The tenant is suspended.",
   queue_full: "Too many of its requests were waiting.",
   queue_timeout: "No slot came free in time.",

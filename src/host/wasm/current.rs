@@ -9,6 +9,7 @@ use ragweir_protocol::LIVE_HEADER;
 use super::pairs::headers;
 use crate::headers::Headers;
 use crate::request::Incoming;
+use crate::worker::BodyEdit;
 
 /// The request of whichever stream is the effective context.
 pub struct Current;
@@ -39,10 +40,21 @@ pub fn buffer(kind: BufferType, size: usize) -> Vec<u8> {
 
 /// Of a request that is held with its headers.
 pub fn replace_body(body: &[u8]) {
-    let length = body.len().to_string();
-    _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, "content-length", Some(&length));
+    set_length(body.len());
     // Envoy drains no more than it has.
     _ = hostcalls::set_buffer(BufferType::HttpRequestBody, 0, u32::MAX as usize, body);
+}
+
+pub fn edit_body(edit: &BodyEdit, sets_length: bool) {
+    if sets_length {
+        set_length(edit.new_size());
+    }
+    _ = hostcalls::set_buffer(BufferType::HttpRequestBody, 0, edit.replaced, &edit.start);
+}
+
+fn set_length(length: usize) {
+    let length = length.to_string();
+    _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, "content-length", Some(&length));
 }
 
 /// Editing a header makes Envoy choose its route again.

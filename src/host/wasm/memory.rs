@@ -25,8 +25,8 @@ pub fn update(name: &str, mut change: impl FnMut(&[u8]) -> Option<Vec<u8>>) {
 
 impl GatewayMemory for SharedData {
     fn update(&self, slot: u16, change: &mut dyn FnMut(&[u8]) -> Vec<u8>) {
-        update(&format!("ragweir.budgets.{slot}"), |bytes| {
-            Some(change(bytes))
+        update(&format!("ragweir.memory.{slot}"), |bytes| {
+            Some(change(bytes)).filter(|new| new != bytes)
         });
     }
 }

@@ -7,7 +7,7 @@ use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext, RootContext};
 use proxy_wasm::types::{BufferType, ContextType, MapType, MetricType};
 
-use super::current::{Current, buffer, divert, replace_body};
+use super::current::{Current, buffer, divert, edit_body, replace_body};
 use super::pairs::{headers, send};
 use super::shared::Shared;
 use super::stream::Stream;
@@ -72,6 +72,14 @@ impl Root {
                 Effect::Resume(id) if enter(id) => _ = hostcalls::resume_http_request(),
                 Effect::ResumeWith(id, body) if enter(id) => {
                     replace_body(&body);
+                    _ = hostcalls::resume_http_request();
+                }
+                Effect::ResumeEdited {
+                    id,
+                    edit,
+                    sets_length,
+                } if enter(id) => {
+                    edit_body(&edit, sets_length);
                     _ = hostcalls::resume_http_request();
                 }
                 Effect::Divert {

@@ -143,8 +143,12 @@ impl HttpContext for Stream {
         let opened = self
             .shared
             .with(|filter| filter.request_headers(wasi::now, self.id, &Current, ended));
-        let (action, ask_for_identity) = opened.unzip();
-        if ask_for_identity == Some(true) {
+        let (action, edits) = opened.unzip();
+        let edits = edits.unwrap_or_default();
+        if edits.drops_length {
+            _ = hostcalls::remove_map_value(MapType::HttpRequestHeaders, "content-length");
+        }
+        if edits.asks_for_identity {
             _ = hostcalls::set_map_value(
                 MapType::HttpRequestHeaders,
                 "accept-encoding",

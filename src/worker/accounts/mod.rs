@@ -85,8 +85,8 @@ impl Accounts {
         // A request that is refused before its body is read may have no tenant yet.
         if route.mode.rules().counts_for_tenant && !route.only_guards && !tenant.is_empty() {
             let (at, policy) = (Moment::at(at, self.clock), self.policy.clone());
-            self.tally(tenant)
-                .count(at, route.index, entry, &policy.prices);
+            let prices = route.is_priced(entry.model).then_some(&policy.prices);
+            self.tally(tenant).count(at, route.index, entry, prices);
         }
     }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use ragweir_protocol::{
     Amount, BudgetUse, Consumption, Counts, HoldCosts, Note, OTHER_MODELS, ObjectChange, Period,
-    Settlement, TokenSplit, UsageRow,
+    Settlement, UsageRow,
 };
 
 use crate::policy::{Policy, Price, Prices};
@@ -58,17 +58,17 @@ pub struct UsageEntry<'a> {
     pub requests: u64,
     pub hits: u64,
     pub refused: u64,
-    pub used: Option<(&'a TokenSplit, Amount)>,
-    pub saved: Option<&'a TokenSplit>,
+    /// By a call.
+    pub used: Option<&'a Counts>,
+    /// By a hit.
+    pub saved: Option<&'a Consumption>,
 }
 
 impl<'a> UsageEntry<'a> {
-    /// What a hit has spared its tenant.
-    pub fn saving(consumption: &'a Consumption) -> Self {
+    pub fn of_model(consumption: &'a Consumption) -> Self {
         Self {
             model: &consumption.model,
             asked_model: &consumption.asked_model,
-            saved: Some(&consumption.tokens),
             ..Self::default()
         }
     }
@@ -90,7 +90,8 @@ struct Row {
     route: usize,
     model: Box<str>,
     asked_model: Box<str>,
-    price: Price,
+    /// Its models', once a hit has needed that.
+    price: Option<Option<Rc<Price>>>,
     counts: Counts,
     /// In trillionths.
     saved: u128,
@@ -155,42 +156,37 @@ impl Tally {
         !self.rows.is_empty()
     }
 
-    pub fn count(&mut self, at: Moment, route: usize, entry: &UsageEntry<'_>, prices: &Prices) {
+    /// Without `prices`, nothing has a price.
+    pub fn count(
+        &mut self,
+        at: Moment,
+        route: usize,
+        entry: &UsageEntry<'_>,
+        prices: Option<&Prices>,
+    ) {
         self.plan = entry.plan.cloned().or(self.plan.take());
         let names = (entry.model, entry.asked_model);
-        let price = || prices.of(names.0, names.1).unwrap_or_default();
-        let Some(row) = self.row(at, route, names, price) else {
+        let Some(row) = self.row(at, route, names) else {
             return;
         };
         row.counts.requests += entry.requests;
         row.counts.hits += entry.hits;
         row.counts.refused += entry.refused;
-        if let Some(tokens) = entry.saved {
-            let price = if *row.model == *names.0 {
-                row.price
-            } else {
-                price()
+        entry.used.inspect(|&&used| row.counts += used);
+        let Some((saved, prices)) = entry.saved.zip(prices) else {
+            return;
+        };
+        for line in saved.lines() {
+            let look_up = || prices.of(&line.model, &line.asked_model).cloned();
+            let price = match *row.model == *line.model && *row.asked_model == *line.asked_model {
+                true => row.price.get_or_insert_with(look_up).clone(),
+                false => look_up(),
             };
-            row.saved = row.saved.saturating_add(price.trillionths(tokens));
-        }
-        if let Some((tokens, spend)) = entry.used {
-            let (input_tokens, output_tokens) = (tokens.all_input(), tokens.all_output());
-            row.counts += Counts {
-                input_tokens,
-                output_tokens,
-                spend,
-                ..Counts::default()
-            };
+            row.saved = (row.saved).saturating_add(price.map_or(0, |price| price.of(line).total));
         }
     }
 
-    fn row(
-        &mut self,
-        at: Moment,
-        route: usize,
-        names: (&str, &str),
-        price: impl Fn() -> Price,
-    ) -> Option<&mut Row> {
+    fn row(&mut self, at: Moment, route: usize, names: (&str, &str)) -> Option<&mut Row> {
         let find = |rows: &[Row], names| {
             let is_it = |row: &Row| {
                 row.route == route
@@ -219,7 +215,7 @@ impl Tally {
                 route,
                 model,
                 asked_model,
-                price: price(),
+                price: None,
                 counts: Counts::default(),
                 saved: 0,
             });
@@ -231,8 +227,7 @@ impl Tally {
     /// The fleet's totals have no models.
     pub fn add_totals(&mut self, tenant: &Self) {
         for of_tenant in &tenant.rows {
-            if let Some(row) = self.row(of_tenant.began, of_tenant.route, ("", ""), Price::default)
-            {
+            if let Some(row) = self.row(of_tenant.began, of_tenant.route, ("", "")) {
                 row.counts += of_tenant.counts;
                 row.saved = row.saved.saturating_add(of_tenant.saved);
             }

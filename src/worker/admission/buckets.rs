@@ -2,7 +2,7 @@
 
 use ragweir_protocol::Command;
 
-use super::step::{Close, Gate, News, Step, Verdict};
+use super::step::{Close, Gate, News, Step, Used, Verdict};
 use crate::worker::event::Resolution;
 use crate::worker::limits::Closing;
 
@@ -44,11 +44,14 @@ impl Step for Reservation {
     fn close(&mut self, close: Close, gate: &mut Gate<'_>) {
         let closing = match close {
             Close::Refused => Closing::Refused,
-            Close::Unmade => Closing::Used(0),
+            Close::Unmade => Closing::Used {
+                tokens: 0,
+                cached: 0,
+            },
             Close::Made(used) if used.is_unknown => {
                 Closing::AtLeast(gate.order.info.latest_forecast().prompt)
             }
-            Close::Made(used) => Closing::Used(used.tokens),
+            Close::Made(Used { tokens, cached, .. }) => Closing::Used { tokens, cached },
         };
         gate.guards
             .close_charges(&mut gate.order.charges, closing, gate.services);

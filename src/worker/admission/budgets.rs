@@ -8,7 +8,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 use ragweir_protocol::{Amount, Balance, BudgetCharge, Command, CommandResult, HOLD, PlaceHold};
 
+use super::quote::Quote;
 use super::step::{Close, Gate, News, Step, Verdict};
+use crate::denial::Denial;
 use crate::policy::{OutageMode, Purpose, Unit};
 use crate::time::Time;
 use crate::worker::budgets::{Claim, Told};
@@ -47,9 +49,11 @@ impl Step for BudgetHold {
     fn begin(&mut self, gate: &mut Gate<'_>) -> Verdict {
         let budgets = gate.order.charges.budgets().iter();
         let of_owner = budgets.filter(|budget| budget.limit.all_tenants == self.is_of_all_tenants);
-        self.claims = of_owner
-            .filter_map(|budget| claim_on(budget, gate))
-            .collect();
+        let claims = of_owner.filter_map(|budget| claim_on(budget, gate).transpose());
+        self.claims = match claims.collect() {
+            Ok(claims) => claims,
+            Err(denial) => return Verdict::Refuse(Resolution::Denied(denial)),
+        };
         if self.claims.is_empty() {
             return Verdict::Pass;
         }
@@ -58,7 +62,7 @@ impl Step for BudgetHold {
             period: claim.budget.period().into(),
             size: claim.budget.quota.budget,
             cost: claim.cost,
-            is_guess: claim.is_guess,
+            is_guess: claim.least < claim.cost,
         };
         gate.ask(Command::PlaceHold(PlaceHold {
             owner: self.owner(gate).to_string(),
@@ -122,7 +126,9 @@ impl Step for BudgetHold {
             let amount = match (close, claim.budget.limit.unit) {
                 (Close::Refused | Close::Unmade, _) => Amount::ZERO,
                 (Close::Made(used), Unit::Spend) => used.spend,
-                (Close::Made(used), Unit::LlmTokens) => Amount::of_count(used.tokens),
+                (Close::Made(used), Unit::LlmTokens) => {
+                    Amount::of_count(claim.budget.limit.weigh(used.tokens, used.cached))
+                }
                 (Close::Made(_), Unit::Requests | Unit::Concurrent) => Amount::of_count(1),
             };
             gate.guards
@@ -136,24 +142,23 @@ impl Step for BudgetHold {
 }
 
 /// `None` if the call takes nothing from this budget.
-fn claim_on(budget: &BucketRef, gate: &Gate<'_>) -> Option<Claim> {
-    let info = &gate.order.info;
-    let forecast = info.forecast();
-    // The estimate of a prompt can be little more than half of its true count.
-    let estimated = forecast.prompt.saturating_sub(info.route.context_tokens);
-    let input = forecast.prompt.saturating_add(estimated);
-    let cost = match (budget.limit.unit, info.expected.purpose) {
-        (Unit::Requests, _) => {
-            return gate
-                .order
-                .client()
-                .map(|_| Claim::new(budget, Amount::of_count(1), false));
-        }
-        (Unit::Concurrent, _) | (_, Purpose::Free) => return None,
-        (Unit::LlmTokens, _) => Amount::of_count(input.saturating_add(forecast.output)),
-        (Unit::Spend, _) => info
-            .price(&gate.services.policy.prices, "")?
-            .at_most(input, forecast.output),
+fn claim_on(budget: &BucketRef, gate: &Gate<'_>) -> Result<Option<Claim>, Denial> {
+    let (info, size) = (&gate.order.info, budget.quota.budget);
+    let quote = match (budget.limit.unit, info.expected.purpose) {
+        (Unit::Requests, _) => return Ok(gate.order.client().map(|_| Claim::of_request(budget))),
+        (Unit::Concurrent, _) | (_, Purpose::Free) => return Ok(None),
+        (Unit::LlmTokens, _) => Quote::in_tokens(info),
+        (Unit::Spend, _) => Quote::in_money(info, &gate.services.policy.prices)?,
     };
-    Some(Claim::new(budget, cost, !forecast.names_maximum))
+    let (least, most) = quote.least_and_most(info);
+    match (least > size)
+        .then(|| quote.largest_maximum(size, info))
+        .flatten()
+    {
+        Some(largest) => Err(Denial::MaximumOverBudget {
+            budget: budget.limit.name.to_string(),
+            largest,
+        }),
+        None => Ok(Some(Claim::new(budget, least, most))),
+    }
 }

@@ -8,6 +8,7 @@ mod budgets;
 mod objects;
 mod outage;
 mod queues;
+mod quote;
 mod standing;
 mod step;
 

@@ -1,5 +1,6 @@
 //! Refuses a call that must not be made, whatever its tenant has left.
 
+use super::quote::Quote;
 use super::step::{Gate, Step, Verdict};
 use crate::denial::Denial;
 use crate::outcome::Refusal;
@@ -28,13 +29,12 @@ impl Step for Standing {
         {
             return Verdict::Refuse(Resolution::Unavailable(Refusal::Outage));
         }
-        let needs_price =
-            info.route.limits_by(Unit::Spend) && info.expected.purpose != Purpose::Free;
-        match needs_price && info.price(&policy.prices, "").is_none() {
-            true => Verdict::Refuse(Resolution::Denied(Denial::Unpriced(
-                info.model.clone().unwrap_or_default(),
-            ))),
-            false => Verdict::Pass,
+        let may_cost = info.expected.purpose != Purpose::Free;
+        match (may_cost && info.route.limits_by(Unit::Spend))
+            .then(|| Quote::in_money(&info, &policy.prices))
+        {
+            Some(Err(unpriced)) => Verdict::Refuse(Resolution::Denied(unpriced)),
+            Some(Ok(_)) | None => Verdict::Pass,
         }
     }
 }

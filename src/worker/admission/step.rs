@@ -59,6 +59,8 @@ pub enum Close {
 #[derive(Clone, Copy)]
 pub struct Used {
     pub tokens: u64,
+    /// Those of them that the provider read from its own cache.
+    pub cached: u64,
     pub spend: Amount,
     /// Nothing showed how far the model got, so each bucket keeps what it had reserved.
     pub is_unknown: bool,

@@ -17,8 +17,8 @@ use crate::worker::limits::BucketRef;
 pub struct Claim {
     pub budget: BucketRef,
     pub cost: Amount,
-    /// The call names no maximum, so it makes do with what is left if that is less.
-    pub is_guess: bool,
+    /// Where its cost is only a guess, the call makes do with what is left, down to this.
+    pub least: Amount,
     /// Its record, and when it was counted there as open.
     admitted: Option<(ShortDigest, Time)>,
 }
@@ -53,13 +53,17 @@ pub struct Balances {
 }
 
 impl Claim {
-    pub fn new(budget: &BucketRef, cost: Amount, is_guess: bool) -> Self {
+    pub fn new(budget: &BucketRef, least: Amount, cost: Amount) -> Self {
         Self {
             budget: budget.clone(),
             cost,
-            is_guess,
+            least,
             admitted: None,
         }
+    }
+
+    pub fn of_request(budget: &BucketRef) -> Self {
+        Self::new(budget, Amount::of_count(1), Amount::of_count(1))
     }
 }
 
@@ -106,15 +110,10 @@ impl Balances {
                 Told::Nothing if record.resets_in(now).is_none() => left(size.tenth()),
                 Told::Nothing => left(size) - record.held_elsewhere,
             };
-            let needed = if claim.is_guess {
-                claim.cost.min(Amount::LEAST)
-            } else {
-                claim.cost
-            };
-            if needed > room {
+            if claim.least > room {
                 return Err(record
                     .resets_in(now)
-                    .filter(|_| record.spent + needed > size));
+                    .filter(|_| record.spent + claim.least > size));
             }
             record.set_open(self.worker, own + claim.cost.min(room), now);
             Ok(claim.cost.min(room))

@@ -5,4 +5,4 @@ mod balances;
 mod record;
 
 pub use self::balances::{Balances, Claim, OverBudget, Told};
-pub use self::record::GatewayMemory;
+pub use self::record::{BUDGET_SLOTS, GatewayMemory};

@@ -9,7 +9,7 @@ use ragweir_protocol::{Amount, Balance, HOLD, ShortDigest};
 use crate::time::Time;
 
 /// The host cannot delete from that memory, so records are hashed into a fixed table.
-const SLOTS: u16 = 8192;
+pub const BUDGET_SLOTS: u16 = 8192;
 /// Beyond these, a slot forgets the record that was used longest ago and has no call open.
 const RECORDS_IN_A_SLOT: usize = 4;
 /// A reply may be this old, so a period may have begun this much sooner than it seems to have.
@@ -71,26 +71,29 @@ impl Record {
         mut change: impl FnMut(&mut Self) -> T,
     ) -> Option<T> {
         let ([high, low, ..], mut result) = (budget, None);
-        memory.update(u16::from_be_bytes([high, low]) % SLOTS, &mut |bytes| {
-            let mut records = Slot::decode(bytes).unwrap_or_default().records;
-            records.iter_mut().for_each(|record| record.age(now));
-            let found = records
-                .extract_if(.., |record| *record.budget == budget)
-                .next();
-            let mut record = found.unwrap_or_else(|| Self {
-                budget: Bytes::copy_from_slice(&budget),
-                since: now.micros(),
-                ..Self::default()
-            });
-            result = Some(change(&mut record));
-            if records.len() >= RECORDS_IN_A_SLOT {
-                records
-                    .extract_if(.., |record| record.open.is_empty())
+        memory.update(
+            u16::from_be_bytes([high, low]) % BUDGET_SLOTS,
+            &mut |bytes| {
+                let mut records = Slot::decode(bytes).unwrap_or_default().records;
+                records.iter_mut().for_each(|record| record.age(now));
+                let found = records
+                    .extract_if(.., |record| *record.budget == budget)
                     .next();
-            }
-            records.push(record);
-            Slot { records }.encode_to_vec()
-        });
+                let mut record = found.unwrap_or_else(|| Self {
+                    budget: Bytes::copy_from_slice(&budget),
+                    since: now.micros(),
+                    ..Self::default()
+                });
+                result = Some(change(&mut record));
+                if records.len() >= RECORDS_IN_A_SLOT {
+                    records
+                        .extract_if(.., |record| record.open.is_empty())
+                        .next();
+                }
+                records.push(record);
+                Slot { records }.encode_to_vec()
+            },
+        );
         result
     }
 

@@ -36,15 +36,18 @@ impl Delivery {
                 .tell_client(order, RequestEvent::Decided(decision));
             return Self::Joined;
         }
+        if let Some(request) = &order.info.usage_request {
+            request.decide(&*services.memory, services.now);
+        }
         LiveCall::open(order, services)
             .map_or_else(|| Self::send_direct(order, services), Self::Live)
     }
 
     fn send_direct(order: &Order, services: &mut Services) -> Self {
+        let edit = order.info.usage_edit().cloned();
+        let decision = edit.map_or(Decision::Forward, Decision::ForwardAsking);
         match order.client() {
-            Some(_) => services
-                .mail
-                .tell_client(order, RequestEvent::Decided(Decision::Forward)),
+            Some(_) => (services.mail).tell_client(order, RequestEvent::Decided(decision)),
             None => services.mail.callouts.extend(refresh(order)),
         }
         Self::Direct
@@ -130,7 +133,7 @@ fn refresh(order: &Order) -> Option<Callout> {
         id: CalloutId::Refresh(order.id),
         cluster: order.info.cache()?.refresh_cluster.as_deref()?.to_owned(),
         headers: saved.headers.clone(),
-        body: saved.body.clone(),
+        body: order.info.body_to_send(saved),
         timeout: REFRESH_TIMEOUT,
     })
 }

@@ -1,12 +1,16 @@
 //! One call to the backend, for a client or for a refresh: it asks for admission, is sent, is watched and
 //! is settled. [`Call::step`] is the whole machine.
 
+mod asking;
 mod delivery;
+mod pace;
 mod settlement;
 
 use ragweir_protocol::Ending;
 
+pub use self::asking::UsageRequest;
 use self::delivery::Delivery;
+pub use self::pace::Paces;
 use super::admission::{Close, Permit, Verdict};
 use super::event::{CallEvent, Departure, LiveEvent, Order, RequestEvent, Resolution};
 use super::fill;
@@ -19,11 +23,13 @@ use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::outcome::{Bypass, Event, Outcome, Overload, Refusal, Staleness};
 use crate::reply;
+use crate::time::Time;
 
 pub struct Call {
     order: Order,
     permit: Permit,
     delivery: Delivery,
+    sent: Time,
     state: State,
 }
 
@@ -43,6 +49,7 @@ impl Call {
             order,
             permit: Permit::new(),
             delivery: Delivery::Direct,
+            sent: Time::LONG_AGO,
             state: State::Admitting,
         }
     }
@@ -51,7 +58,7 @@ impl Call {
     pub fn step(&mut self, event: CallEvent, with: &mut Facilities<'_>) {
         use CallEvent::*;
         use State::*;
-        let Self { order, permit, delivery, state } = self;
+        let Self { order, permit, delivery, state, .. } = self;
         self.state = match (std::mem::replace(state, Ended), event) {
             (Admitting, Begin)            => { let verdict = permit.advance(order, with); self.obey(verdict, with) }
             (Admitting, Admission(event)) => { let verdict = permit.hear(event, order, with); self.obey(verdict, with) }
@@ -101,6 +108,10 @@ impl Call {
             response.number("retry-after"),
             &mut added,
         );
+        let asking = order.info.usage_request.as_ref();
+        if asking.is_some_and(|request| request.may_be_refused(watcher)) {
+            reply::write_retry_at_once(&mut added);
+        }
         added
     }
 
@@ -126,6 +137,7 @@ impl Call {
                     self.order.outcome = Outcome::Bypass(Bypass::Outage);
                 }
                 self.delivery = Delivery::send(&mut self.order, with.services);
+                self.sent = with.services.now;
                 State::Sent
             }
         }
@@ -189,6 +201,7 @@ impl Call {
         replaceable: bool,
         with: &mut Facilities<'_>,
     ) -> State {
+        learn_of_asking(&self.order.info, &watcher, with.services);
         let is_replaced = replaceable && watcher.failure() == Some(Failure::Status);
         let stand_in = fill::stale(&self.order, with.services, |answer| {
             is_replaced && answer.stands_in_for_errors(with.services.now)
@@ -228,7 +241,9 @@ impl Call {
         if !watcher.is_over() {
             return State::Receiving(watcher);
         }
-        let (used, consumption) = settlement::count(order, &watcher, with.services);
+        learn_of_asking(&order.info, &watcher, with.services);
+        let took = with.services.now.since(self.sent);
+        let (used, consumption) = settlement::count(order, &watcher, took, with.services);
         self.permit.close(Close::Made(used), order, with);
         self.delivery
             .finish(order, &mut watcher, consumption, with.services);
@@ -284,6 +299,12 @@ impl Call {
             (Progress::Stopped(departure), state) => self.end_early(state, departure, with),
             (_, state) => state,
         }
+    }
+}
+
+fn learn_of_asking(info: &RequestInfo, watcher: &Watcher, services: &Services) {
+    if let Some(request) = &info.usage_request {
+        request.learn(watcher, &*services.memory, services.now);
     }
 }
 

@@ -1,9 +1,13 @@
 //! Puts what a call has used and made into its tenant's account, from which a settlement takes it to Redis.
 
-use bytes::Bytes;
-use ragweir_protocol::{Consumption, Life, ObjectChange, ShortDigest, object_digest};
+use std::time::Duration;
 
-use crate::answer::Watcher;
+use bytes::Bytes;
+use ragweir_protocol::{
+    Amount, Consumption, Counts, Life, ObjectChange, ShortDigest, object_digest,
+};
+
+use crate::answer::{Cost, Watcher};
 use crate::worker::accounts::UsageEntry;
 use crate::worker::admission::Used;
 use crate::worker::event::Order;
@@ -12,46 +16,103 @@ use crate::worker::limits::MOST_USED;
 use crate::worker::report::Tokens;
 use crate::worker::services::Services;
 
+/// The most that models generate, for a request that names no maximum.
+const LONGEST_OUTPUT: u64 = 128_000;
+
 /// Counts a call whose response is over. Returns what its permit is closed with, and what a hit would save.
-pub fn count(order: &Order, watcher: &Watcher, services: &mut Services) -> (Used, Consumption) {
-    let (info, forecast) = (&order.info, order.info.latest_forecast());
-    let known = match info.route.is_inspected() {
-        true => watcher.cost(forecast).tokens(),
-        false => Some(0),
+pub fn count(
+    order: &Order,
+    watcher: &Watcher,
+    took: Duration,
+    services: &mut Services,
+) -> (Used, Consumption) {
+    let info = &order.info;
+    let (cost, consumption) = measure(order, watcher, took, services);
+    let tokens = consumption.tokens.total();
+    let is_estimate = !matches!(cost, Cost::Reported(_) | Cost::Nothing);
+    let has_failed =
+        !watcher.is_silence() && (watcher.status() >= 400 || watcher.failure().is_some());
+    let (mut spend, mut first) = (
+        Amount::ZERO,
+        Counts {
+            requests: order.client().is_some().into(),
+            failed: has_failed.into(),
+            ..Counts::default()
+        },
+    );
+    for line in consumption.lines() {
+        let charge = info
+            .price(&services.policy.prices, line)
+            .map(|price| price.of(line))
+            .unwrap_or_default();
+        let mut counts = Counts {
+            spend: Amount::of_trillionths(charge.total),
+            estimated_spend: Amount::of_trillionths(if is_estimate {
+                charge.total
+            } else {
+                charge.by_default
+            }),
+            ..Counts::of_tokens(&line.tokens)
+        };
+        spend += counts.spend;
+        counts += std::mem::take(&mut first);
+        let entry = UsageEntry {
+            plan: order.charges.plan(),
+            used: Some(&counts),
+            ..UsageEntry::of_model(line)
+        };
+        (services.accounts).count(&info.route, &info.tenant, &entry, order.began);
+    }
+    services.accounts.hurry(&info.tenant);
+    let (client, charged) = (order.client(), Tokens::charged(tokens));
+    (services.report).tokens(client, &info.route, &info.tenant, charged);
+    let used = Used {
+        tokens,
+        cached: consumption.tokens.cached_input,
+        spend,
+        is_unknown: cost == Cost::Reservation,
     };
+    (used, consumption)
+}
+
+/// What the answer says that the call used, or else the best estimate.
+fn measure(
+    order: &Order,
+    watcher: &Watcher,
+    took: Duration,
+    services: &mut Services,
+) -> (Cost, Consumption) {
+    let (info, forecast) = (&order.info, order.info.latest_forecast());
+    let mut cost = match info.route.is_inspected() {
+        true => watcher.cost(forecast),
+        false => Cost::Nothing,
+    };
+    let pays_for_time = cost != Cost::Nothing && forecast.output > 0 && watcher.lacks_usage();
     let reserved = || {
         order
             .charges
             .reserved_tokens()
             .unwrap_or(forecast.reservation(u64::MAX))
     };
-    let tokens = known
-        .unwrap_or_else(|| reserved().max(forecast.prompt))
-        .min(MOST_USED);
-    let consumption =
-        watcher.consumption(tokens, forecast, info.model.as_deref().unwrap_or_default());
-    let price = info.price(&services.policy.prices, &consumption.model);
-    let spend = price.unwrap_or_default().of(&consumption.tokens);
-    let entry = UsageEntry {
-        plan: order.charges.plan(),
-        model: &consumption.model,
-        asked_model: &consumption.asked_model,
-        requests: order.client().is_some().into(),
-        used: Some((&consumption.tokens, spend)),
-        ..UsageEntry::default()
-    };
-    services
-        .accounts
-        .count(&info.route, &info.tenant, &entry, order.began);
-    services.accounts.hurry(&info.tenant);
-    let (client, charged) = (order.client(), Tokens::charged(tokens));
-    (services.report).tokens(client, &info.route, &info.tenant, charged);
-    let used = Used {
-        tokens,
-        spend,
-        is_unknown: known.is_none(),
-    };
-    (used, consumption)
+    let unknown = || if pays_for_time { 0 } else { reserved() }.max(forecast.prompt);
+    let tokens = cost.tokens().unwrap_or_else(unknown).min(MOST_USED);
+    let mut consumption = info.consumption(watcher, tokens, forecast);
+    let output = consumption.tokens.all_output();
+    if pays_for_time {
+        let most = if forecast.names_maximum {
+            forecast.output
+        } else {
+            LONGEST_OUTPUT
+        };
+        let by_time = services.paces.tokens_in(info, took).min(most);
+        consumption.tokens.output += by_time.saturating_sub(output);
+        if let Cost::Reported(tokens) = cost {
+            cost = Cost::Estimated(tokens);
+        }
+    } else if let Cost::Reported(_) = cost {
+        services.paces.learn(info, output, took);
+    }
+    (cost, consumption)
 }
 
 /// Records the objects that a response has shown so far, since a client may use an id while its stream goes on.

@@ -44,8 +44,8 @@ pub struct OverLimit {
 pub enum Closing {
     /// A refused request is charged nothing.
     Refused,
-    /// The LLM tokens that it used.
-    Used(u64),
+    /// The LLM tokens that it used, and how many of them the provider read from its own cache.
+    Used { tokens: u64, cached: u64 },
     /// It keeps its reservation, or is charged this many if that is more.
     AtLeast(u64),
 }
@@ -234,7 +234,9 @@ impl Limits {
             let used = match (closing, unit) {
                 (Closing::Refused, _) | (_, Unit::Concurrent) => 0,
                 (_, Unit::Requests | Unit::Spend) => continue,
-                (Closing::Used(tokens), Unit::LlmTokens) => tokens,
+                (Closing::Used { tokens, cached }, Unit::LlmTokens) => {
+                    line.bucket.limit.weigh(tokens, cached)
+                }
                 (Closing::AtLeast(tokens), Unit::LlmTokens) => tokens.max(paid.cost()),
             };
             let further = i64::try_from(used.min(MOST_USED))

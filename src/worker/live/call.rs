@@ -162,7 +162,7 @@ impl LiveCall {
             id: CalloutId::Live(self.call),
             cluster: LIVE_CLUSTER.to_owned(),
             headers,
-            body: saved.body.clone(),
+            body: info.body_to_send(saved),
             timeout: TIMEOUT,
         });
         services.mail.awaiting_tap.insert(self.tap, self.call);
@@ -214,10 +214,9 @@ impl LiveCall {
         services: &mut Services,
     ) {
         for line in chunk.split_inclusive(|&byte| byte == b'\n') {
-            let was_gzip = watcher.is_gzip();
             match watcher.feed(line, false) {
-                Ok(inflated) if was_gzip => self.unjudged.extend(inflated),
-                Err(_) if was_gzip => watcher.end(Finish::Cut),
+                Ok(handed_on) if watcher.hands_on() => self.unjudged.extend(handed_on),
+                Err(_) if watcher.hands_on() => watcher.end(Finish::Cut),
                 _ => self.unjudged.extend_from_slice(line),
             }
             self.publisher.is_private |=

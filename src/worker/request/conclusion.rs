@@ -132,7 +132,7 @@ impl<'a> Client<'a> {
             if let Some(consumption) = &cached.answer.consumption {
                 (entry.model, entry.asked_model) = (&consumption.model, &consumption.asked_model);
                 entry.saved =
-                    (outcome != Outcome::Stale(Staleness::IfError)).then_some(&consumption.tokens);
+                    (outcome != Outcome::Stale(Staleness::IfError)).then_some(&**consumption);
             }
         }
         if let Outcome::Refused(refusal) = outcome {

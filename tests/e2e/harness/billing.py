@@ -58,6 +58,11 @@ class Customer(Tenant):
 
         return await eventually(are_counted)
 
+    async def totals(self, requests):
+        """The sum of each column of those rows."""
+        rows = await self.rows(requests)
+        return {name: sum(row[name] for row in rows) for name in list(rows[0])[4:]}
+
     async def spent(self, amount, limit="month"):
         """Waits until so much is spent, and nothing is held."""
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ragweir::internal::{
-    CALL_HEADER, Callout, CalloutId, ChunkAction, Effect, Filter, Finish, GatewayMemory,
+    BodyEdit, CALL_HEADER, Callout, CalloutId, ChunkAction, Effect, Filter, Finish, GatewayMemory,
     HashSecret, Headers, HeadersAction, LIVE_HEADER, MOST_REPLIES, Reply, RequestAction, Sample,
     Setup, StreamId, TICK,
 };
@@ -75,6 +75,7 @@ impl SharedData {
 enum Told {
     Resume,
     ResumeWith(Bytes),
+    ResumeEdited(BodyEdit),
     Divert(String),
     Reply(Reply),
 }
@@ -274,6 +275,7 @@ impl Gateway {
             let (id, reply) = match effect {
                 Effect::Resume(id) => (id, Told::Resume),
                 Effect::ResumeWith(id, body) => (id, Told::ResumeWith(body)),
+                Effect::ResumeEdited { id, edit, .. } => (id, Told::ResumeEdited(edit)),
                 Effect::Divert { id, token, .. } => (id, Told::Divert(token)),
                 Effect::Reset(id) => {
                     let was_open = self.taps.borrow_mut().remove(&id);
@@ -431,6 +433,10 @@ impl Gateway {
             Told::Divert(token) => self.listen(id, &token).await,
             Told::Resume => {
                 self.forward(id, &Headers::from_iter(headers), &sample.body)
+                    .await
+            }
+            Told::ResumeEdited(edit) => {
+                self.forward(id, &Headers::from_iter(headers), &edit.apply(&sample.body))
                     .await
             }
             Told::ResumeWith(body) => self.forward(id, &Headers::from_iter(headers), &body).await,

@@ -18,8 +18,8 @@ use super::usage::{Cursor, Page, Selection};
 use crate::accounts::announced::Announced;
 use crate::accounts::service::Bookkeeper;
 
-const HEADINGS: &str =
-    "day,tenant,route,model,requests,hits,refused,input_tokens,output_tokens,spend,saved\r\n";
+const HEADINGS: &str = "day,tenant,route,model,requests,hits,refused,input_tokens,output_tokens,spend,saved,\
+    cached_tokens,cache_write_tokens,reasoning_tokens,failed,estimated_spend\r\n";
 
 /// An empty one is as good as none.
 #[derive(Default, Deserialize)]
@@ -133,6 +133,11 @@ fn csv(page: &Page) -> std::io::Result<Vec<u8>> {
             totals.output_tokens.to_string(),
             totals.spend.0.to_string(),
             totals.saved.0.to_string(),
+            totals.cached_tokens.to_string(),
+            totals.cache_write_tokens.to_string(),
+            totals.reasoning_tokens.to_string(),
+            totals.failed.to_string(),
+            totals.estimated_spend.0.to_string(),
         ])?;
     }
     writer.into_inner().map_err(|error| error.into_error())

@@ -37,6 +37,11 @@ pub struct Totals {
     pub output_tokens: u64,
     pub spend: Exact,
     pub saved: Exact,
+    pub cached_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub reasoning_tokens: u64,
+    pub failed: u64,
+    pub estimated_spend: Exact,
 }
 
 impl From<Counts> for Totals {
@@ -49,6 +54,11 @@ impl From<Counts> for Totals {
             output_tokens: counts.output_tokens,
             spend: Exact(counts.spend),
             saved: Exact(counts.saved),
+            cached_tokens: counts.cached_tokens,
+            cache_write_tokens: counts.cache_write_tokens,
+            reasoning_tokens: counts.reasoning_tokens,
+            failed: counts.failed,
+            estimated_spend: Exact(counts.estimated_spend),
         }
     }
 }

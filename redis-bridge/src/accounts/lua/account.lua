@@ -14,7 +14,7 @@
 local PROFILE, RECEIPTS, HOLDS, EXPIRIES, TRAFFIC, REASONS = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[8], KEYS[9]
 local ONE, LARGEST = 1e12, 2 ^ 52
 local SPENT, HELD = 2, 4
-local COUNTS, SPEND, SAVED = 9, 7, 9
+local COUNTS, SPEND, SAVED, DETAILS = 9, 7, 9, 6
 local RECEIPT_LIFETIME_MS = 24 * 3600 * 1000
 local MOST_BUDGETS, MOST_LAPSED, MOST_REFUSALS = 100000, 64, 20
 -- Requests that used no tokens may invent names, and must leave room for the models that were used.
@@ -130,10 +130,16 @@ local function no_counts()
   return { FORMAT, 0, 0, 0, 0, 0, 0, 0, 0, 0 }
 end
 
-local function add_counts(record, counts)
+-- The details begin at `at`, and take no room while all are 0.
+local function add_counts(record, counts, details, at)
   for i = 2, SPEND - 1 do record[i] = math.min(record[i] + counts[i], LARGEST) end
   add(record, SPEND, counts[SPEND], counts[SPEND + 1])
   add(record, SAVED, counts[SAVED], counts[SAVED + 1])
+  if math.max(unpack(details)) > 0 then
+    for i = at, at + DETAILS - 1 do record[i] = tonumber(record[i]) or 0 end
+    for i = 1, DETAILS - 2 do record[at + i - 1] = math.min(record[at + i - 1] + details[i], LARGEST) end
+    add(record, at + DETAILS - 2, details[DETAILS - 1], details[DETAILS])
+  end
   return cmsgpack.pack(record)
 end
 
@@ -148,12 +154,14 @@ end
 local function count_row(is_everyone)
   local at, month, day_and_route, model, counts = number(), KEYS[10 + number()], text(), text(), { FORMAT }
   for i = 2, COUNTS + 1 do counts[i] = number() end
+  local details = {}
+  for i = 1, DETAILS do details[i] = number() end
   local packed = call('HGET', month, day_and_route .. model)
   if not packed and not has_room_for(month, model, counts[3] + counts[5] + counts[6] > 0) then
     model = '(other)'
     packed = call('HGET', month, day_and_route .. model)
   end
-  call('HSET', month, day_and_route .. model, add_counts(unpacked(packed, COUNTS) or no_counts(), counts))
+  call('HSET', month, day_and_route .. model, add_counts(unpacked(packed, COUNTS) or no_counts(), counts, details, COUNTS + 2))
   if not is_everyone then return end
   local minute = math.floor(at / 60000)
   local record = unpacked(call('HGET', TRAFFIC, minute % 1440), COUNTS + 1)
@@ -161,7 +169,8 @@ local function count_row(is_everyone)
     record = no_counts()
     record[COUNTS + 2] = minute
   end
-  if record[COUNTS + 2] == minute then call('HSET', TRAFFIC, minute % 1440, add_counts(record, counts)) end
+  if record[COUNTS + 2] ~= minute then return end
+  call('HSET', TRAFFIC, minute % 1440, add_counts(record, counts, details, COUNTS + 3))
 end
 
 local function note_reason(at, route, reason, cause, count)
@@ -236,7 +245,7 @@ if action == 'overview' then
   for _, packed in ipairs(call('HVALS', TRAFFIC)) do
     local record = unpacked(packed, COUNTS + 1)
     if record and record[COUNTS + 2] > now / 60000 - 1440 then
-      minutes[#minutes + 1] = { record[COUNTS + 2], { unpack(record, 2, COUNTS + 1) } }
+      minutes[#minutes + 1] = { record[COUNTS + 2], counts_in(record, COUNTS + 3) }
     end
   end
   for i = 1, #fields, 2 do

@@ -37,3 +37,11 @@ local function unpacked(packed, numbers)
   return record
 end
 
+
+-- A record of usage has nine counts, and from `at` on it may have six details: cached, written and reasoning
+-- tokens, failed calls, and the estimated spend. Returns all fifteen numbers.
+local function counts_in(record, at)
+  local counts = { unpack(record, 2, 10) }
+  for i = 0, 5 do counts[10 + i] = tonumber(record[at + i]) or 0 end
+  return counts
+end
