@@ -73,7 +73,7 @@ pub mod internal {
     };
     pub use crate::time::Time;
     pub use crate::worker::{
-        BodyEdit, CALL_HEADER, Callout, CalloutId, GatewayMemory, HashSecret, LIVE_CLUSTER,
-        LogFields, Setup, TICK,
+        BodyEdit, CALL_HEADER, Callout, CalloutId, FleetClock, GatewayMemory, HashSecret,
+        LIVE_CLUSTER, LogFields, Setup, TICK,
     };
 }

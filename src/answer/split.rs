@@ -76,7 +76,7 @@ impl Breakdown {
             .as_ref()
             .filter(|runs| event.candidates(runs.model) > 0)
         {
-            let listed = 0..event.candidates(runs.model).min(MOST_RUNS);
+            let listed = 1..=event.candidates(runs.model).min(MOST_RUNS);
             self.runs = listed.map(|index| run(runs, index, event)).collect();
         }
     }

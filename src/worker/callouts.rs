@@ -201,10 +201,6 @@ impl Worker {
         if services.link.is_down() {
             return;
         }
-        // A settlement needs the time, which any batch brings.
-        if all && services.link.clock().is_none() && !services.accounts.are_settled() {
-            services.link.tell(Command::Sync(()));
-        }
         for (owner, settlement) in services.accounts.take_due(all, services.now) {
             services.link.ask(
                 Command::Settlement(settlement),

@@ -48,6 +48,7 @@ pub use self::event::{CallId, Departure};
 use self::flight::Flight;
 use self::guards::{Facilities, Guards};
 pub use self::info::PassingPrompt;
+pub use self::link::FleetClock;
 pub use self::report::LogFields;
 use self::request::Request;
 use self::services::Services;
@@ -80,6 +81,8 @@ pub struct Setup<'a> {
     pub hash_secret: HashSecret,
     pub bridge_secret: Option<&'a str>,
     pub memory: Rc<dyn GatewayMemory>,
+    /// It dates usage until a bridge has told the fleet's time.
+    pub own_clock: FleetClock,
 }
 
 /// Steps one machine, if it is still there, and drops it when it is done.

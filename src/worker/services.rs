@@ -52,7 +52,7 @@ impl Services {
             mail: Mail::new(random.fork(), seed),
             cache: Caches::new(&policy, random.fork(), seed, setup.hash_secret),
             capacity: Capacity::new(policy.routes.len(), seed),
-            accounts: Accounts::new(policy.clone(), random.u64(..), seed),
+            accounts: Accounts::new(policy.clone(), random.u64(..), setup.own_clock, seed),
             report: Reporter::new(&policy, random.u64(..), seed),
             bridge_headers: bridge_headers(setup.bridge_secret),
             paces: Paces::new(seed),

@@ -19,6 +19,7 @@ routes:
   - { name: ragflow, match: { path: /api/v1/retrieval }, api: ragflow, cache: *any }
   - { name: lightrag, match: { path: /query }, api: lightrag, cache: *any }
   - { name: items, match: { path: /items }, api: openai-embeddings, cache: &each { ttl: 5m, share: tenant, per_item: true } }
+  - { name: gemini, match: { prefix: /v1beta/models }, api: gemini, cache: { ttl: 5m, share: tenant } }
   - { name: ollama-embed, match: { path: /api/embed }, api: ollama-embed, cache: *each }
   - { name: tei, match: { path: /embed }, api: tei, cache: *each }
   - name: overridden

@@ -12,7 +12,7 @@ use crate::host::Filter;
 use crate::policy::Policy;
 use crate::policy::gateway::GATEWAY_VARIABLE;
 use crate::request::NAME_ROUTES_VARIABLE;
-use crate::worker::{HashSecret, Setup};
+use crate::worker::{FleetClock, HashSecret, Setup};
 
 pub struct Shared {
     filter: RefCell<Filter>,
@@ -60,6 +60,7 @@ impl Shared {
                 hash_secret: secret,
                 bridge_secret: bridge_secret.as_deref(),
                 memory: Rc::new(SharedData),
+                own_clock: FleetClock::new(wasi::date(), wasi::now()),
             },
         );
         Ok(Self {

@@ -10,6 +10,13 @@ pub fn now() -> Time {
     Time::from_micros((nanos.unwrap_or(0) / 1000).cast_signed())
 }
 
+/// In ms since 1970.
+pub fn date() -> u64 {
+    // SAFETY: it only writes its result.
+    let nanos = unsafe { wasip1::clock_time_get(wasip1::CLOCKID_REALTIME, 1000) };
+    nanos.unwrap_or(0) / 1_000_000
+}
+
 pub fn random<const N: usize>() -> Option<[u8; N]> {
     let mut bytes = [0; N];
     // SAFETY: the buffer is as long as it is said to be.

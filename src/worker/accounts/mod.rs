@@ -28,8 +28,7 @@ const MOST_OWNERS: usize = 100_000;
 
 pub struct Accounts {
     policy: Rc<Policy>,
-    /// `None` until a bridge has told the time.
-    clock: Option<FleetClock>,
+    clock: FleetClock,
     worker: u64,
     last_sequence: u64,
     accounts: Map<Rc<str>, Account>,
@@ -47,10 +46,10 @@ struct Account {
 }
 
 impl Accounts {
-    pub fn new(policy: Rc<Policy>, worker: u64, seed: Seed) -> Self {
+    pub fn new(policy: Rc<Policy>, worker: u64, clock: FleetClock, seed: Seed) -> Self {
         Self {
             policy,
-            clock: None,
+            clock,
             worker,
             last_sequence: 0,
             accounts: seed.map(),
@@ -60,7 +59,7 @@ impl Accounts {
     }
 
     pub fn set_clock(&mut self, clock: Option<FleetClock>) {
-        self.clock = clock;
+        self.clock = clock.unwrap_or(self.clock);
     }
 
     pub fn everyone(&self) -> Rc<str> {
@@ -186,9 +185,7 @@ impl Accounts {
 
     /// The settlements to send now. Each is followed by [`Self::answered`].
     pub fn take_due(&mut self, all: bool, now: Time) -> Vec<(Rc<str>, Box<Settlement>)> {
-        let Some(clock) = self.clock else {
-            return Vec::new();
-        };
+        let now_ms = self.clock.ms_at(now);
         let mut owners = std::mem::take(&mut self.urgent);
         if all {
             // The totals go last, since the others add to them.
@@ -201,25 +198,11 @@ impl Accounts {
             );
             owners.push(self.everyone());
         }
-        let due = |owner: Rc<str>| {
-            Some((
-                self.next_settlement(&owner, clock, clock.ms_at(now))?,
-                owner,
-            ))
-        };
-        owners
-            .into_iter()
-            .filter_map(due)
-            .map(|(settlement, owner)| (owner, settlement))
-            .collect()
+        let due = |owner: Rc<str>| Some((owner.clone(), self.next_settlement(&owner, now_ms)?));
+        owners.into_iter().filter_map(due).collect()
     }
 
-    fn next_settlement(
-        &mut self,
-        owner: &Rc<str>,
-        clock: FleetClock,
-        now_ms: u64,
-    ) -> Option<Box<Settlement>> {
+    fn next_settlement(&mut self, owner: &Rc<str>, now_ms: u64) -> Option<Box<Settlement>> {
         let account = self
             .accounts
             .get_mut(owner)
@@ -235,7 +218,7 @@ impl Accounts {
             worker: self.worker,
             sequence: self.last_sequence,
             time_zone: self.policy.time_zone.to_owned(),
-            ..tally.to_message(&self.policy, clock)
+            ..tally.to_message(&self.policy)
         });
         (account.unacknowledged, account.is_urgent) = (Some(settlement.clone()), false);
         if *owner != self.everyone && tally.has_rows() {

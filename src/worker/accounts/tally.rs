@@ -22,29 +22,18 @@ const MOST_OBJECTS: usize = 16_384;
 /// Every zone's midnight falls on a quarter of an hour.
 const QUARTER_MS: u64 = 15 * 60 * 1000;
 
-/// Whatever is counted within one quarter of an hour belongs to one day.
+/// In ms since 1970.
 #[derive(Clone, Copy)]
-pub struct Moment {
-    time: Time,
-    quarter: u64,
-}
+pub struct Moment(u64);
 
 impl Moment {
-    pub fn at(time: Time, clock: Option<FleetClock>) -> Self {
-        Self {
-            time,
-            quarter: clock.map_or(0, |clock| clock.ms_at(time) / QUARTER_MS),
-        }
+    pub fn at(time: Time, clock: FleetClock) -> Self {
+        Self(clock.ms_at(time))
     }
 
-    fn ms(self, clock: FleetClock) -> u64 {
-        match self.quarter {
-            0 => clock.ms_at(self.time),
-            // The clock may have been corrected since.
-            quarter => clock
-                .ms_at(self.time)
-                .clamp(quarter * QUARTER_MS, (quarter + 1) * QUARTER_MS - 1),
-        }
+    /// Whatever is counted within one quarter of an hour belongs to one day.
+    fn quarter(self) -> u64 {
+        self.0 / QUARTER_MS
     }
 }
 
@@ -119,11 +108,11 @@ impl Use {
         }
     }
 
-    fn to_message(&self, clock: FleetClock) -> BudgetUse {
+    fn to_message(&self) -> BudgetUse {
         BudgetUse {
             budget: self.budget.clone(),
             period: self.period.into(),
-            at_ms: self.began.ms(clock),
+            at_ms: self.began.0,
             amount: self.amount,
             size: self.size,
         }
@@ -190,7 +179,7 @@ impl Tally {
         let find = |rows: &[Row], names| {
             let is_it = |row: &Row| {
                 row.route == route
-                    && row.began.quarter == at.quarter
+                    && row.began.quarter() == at.quarter()
                     && (&*row.model, &*row.asked_model) == names
             };
             rows.iter().rposition(is_it)
@@ -237,7 +226,7 @@ impl Tally {
     /// Says whether there was room, which only an outage and very many values of a `per` can use up.
     pub fn use_budget(&mut self, used: Use) -> bool {
         let (key, has_room) = (
-            (used.budget.clone(), used.began.quarter),
+            (used.budget.clone(), used.began.quarter()),
             self.uses.len() < MOST_USES,
         );
         match self.uses.get_mut(&key) {
@@ -295,7 +284,7 @@ impl Tally {
         }
     }
 
-    pub fn to_message(&self, policy: &Policy, clock: FleetClock) -> Settlement {
+    pub fn to_message(&self, policy: &Policy) -> Settlement {
         let name = |route: usize| {
             policy
                 .routes
@@ -304,7 +293,7 @@ impl Tally {
                 .unwrap_or_default()
         };
         let row = |row: &Row| UsageRow {
-            at_ms: row.began.ms(clock),
+            at_ms: row.began.0,
             route: name(row.route),
             model: row.model.to_string(),
             counts: Counts {
@@ -313,10 +302,10 @@ impl Tally {
             },
         };
         let costs = |costs: &Vec<Use>| HoldCosts {
-            costs: costs.iter().map(|cost| cost.to_message(clock)).collect(),
+            costs: costs.iter().map(Use::to_message).collect(),
         };
         let note = |noted: &Noted| Note {
-            at_ms: noted.last.ms(clock),
+            at_ms: noted.last.0,
             route: name(noted.route),
             reason: noted.reason.to_owned(),
             cause: noted.cause.to_string(),
@@ -327,11 +316,7 @@ impl Tally {
             renewed: self.renewed.keys().copied().collect(),
             renewed_costs: self.renewed.values().map(costs).collect(),
             objects: self.objects.clone(),
-            uses: self
-                .uses
-                .values()
-                .map(|used| used.to_message(clock))
-                .collect(),
+            uses: self.uses.values().map(Use::to_message).collect(),
             rows: self.rows.iter().map(row).collect(),
             notes: self.notes.iter().map(note).collect(),
             plan: self.plan.as_deref().unwrap_or_default().to_owned(),

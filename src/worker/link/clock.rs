@@ -14,14 +14,18 @@ pub struct FleetClock {
 }
 
 impl FleetClock {
+    pub fn new(reading_ms: u64, read_at: Time) -> Self {
+        Self {
+            read_at,
+            reading_ms,
+        }
+    }
+
     /// A reading of 0 is none.
     pub fn learn(known: Option<Self>, reading_ms: u64, now: Time) -> Option<Self> {
         let is_better =
             |known: &Self| now < known.read_at + BEST_OF && known.ms_at(now) > reading_ms;
-        let new = (reading_ms > 0).then_some(Self {
-            read_at: now,
-            reading_ms,
-        });
+        let new = (reading_ms > 0).then_some(Self::new(reading_ms, now));
         known.filter(is_better).or(new).or(known)
     }
 

@@ -124,11 +124,11 @@ async def test_a_body_past_max_body_is_asked_too_and_a_route_can_decline(origin,
     assert [is_asked(call) for call in origin.calls] == [True, False]
 
 
-async def test_without_held_headers_the_edit_arrives_whole(stack, backend):
-    backend.default = streaming()
-    acme = Customer(await stack.up(policy("cached", hold_headers=False)), "acme")
-    assert (await stream(acme)).body == UNASKED
-    await acme.spent("0.3")
+async def test_without_held_headers_the_edit_arrives_whole(tmp_path, origin):
+    async with Stack(tmp_path, origin) as stack:
+        acme = Customer(await stack.up(policy("cached", hold_headers=False)), "acme")
+        assert (await stream(acme)).body == UNASKED
+        await acme.spent("0.3")
 
 
 @pytest.mark.parametrize("route", ["cached", "live"])

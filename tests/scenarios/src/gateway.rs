@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ragweir::internal::{
-    BodyEdit, CALL_HEADER, Callout, CalloutId, ChunkAction, Effect, Filter, Finish, GatewayMemory,
-    HashSecret, Headers, HeadersAction, LIVE_HEADER, MOST_REPLIES, Reply, RequestAction, Sample,
-    Setup, StreamId, TICK,
+    BodyEdit, CALL_HEADER, Callout, CalloutId, ChunkAction, Effect, Filter, Finish, FleetClock,
+    GatewayMemory, HashSecret, Headers, HeadersAction, LIVE_HEADER, MOST_REPLIES, Reply,
+    RequestAction, Sample, Setup, StreamId, TICK,
 };
 use ragweir::policy::Policy;
 use serde_json::{Value, json};
@@ -57,12 +57,13 @@ impl GatewayMemory for SharedData {
 
 impl SharedData {
     /// For one of its workers.
-    pub fn setup(self: &Rc<Self>, random_seed: u64) -> Setup<'static> {
+    pub fn setup(self: &Rc<Self>, random_seed: u64, own_clock: FleetClock) -> Setup<'static> {
         Setup {
             random_seed,
             hash_secret: HashSecret([1; 16]),
             bridge_secret: None,
             memory: self.clone(),
+            own_clock,
         }
     }
 
@@ -153,10 +154,11 @@ impl Gateway {
     }
 
     pub fn start_beside(world: &Rc<World>, policy: &str, shared: &Rc<SharedData>) -> Rc<Self> {
+        let own_clock = FleetClock::new(world.store.redis().now_us() / 1000, world.now());
         let gateway = Rc::new(Self {
             filter: RefCell::new(Filter::new(
                 parsed(policy),
-                shared.setup(world.below(u64::MAX)),
+                shared.setup(world.below(u64::MAX), own_clock),
             )),
             world: world.clone(),
             held: RefCell::default(),

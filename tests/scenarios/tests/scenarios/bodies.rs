@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use prost::Message;
-use ragweir::internal::{Effect, Filter, Headers, Incoming, RequestAction, StreamId, TICK, Time};
+use ragweir::internal::{
+    Effect, Filter, FleetClock, Headers, Incoming, RequestAction, StreamId, TICK, Time,
+};
 use ragweir::policy::Policy;
 use ragweir_protocol::{Batch, CommandResult, OperationReply, Replies};
 use ragweir_scenarios::SharedData;
@@ -77,9 +79,9 @@ impl Envoy {
         Self {
             filter: Filter::new(
                 Policy::parse(policy).unwrap(),
-                Rc::<SharedData>::default().setup(1),
+                Rc::<SharedData>::default().setup(1, FleetClock::new(0, Time::from_micros(0))),
             ),
-            clock: Cell::default(),
+            clock: Cell::new(Time::from_micros(0)),
         }
     }
 

@@ -29,6 +29,8 @@ const JANUARY: Month = Month(2027 * 12);
 const BUSY: Duration = Duration::from_secs(60);
 /// A call that is left after so long is charged its maximum.
 const TIME_FOR_ANY_MAXIMUM: Duration = Duration::from_millis(1100);
+/// In these, a worker that no bridge has told the time counts calls on both sides of midnight.
+const ONCE_FAILING: [u64; 2] = [41, 648];
 const PRICED: &str =
     "prices: [{ model: 'm*', input: 0, output: 1000 }], limits: { day: { spend: 1, each: day } }";
 
@@ -377,20 +379,19 @@ fn schedule(seed: u64, redis: &Arc<BooksRedis>, without: Without) -> BTreeSet<Br
 #[test]
 fn no_schedule_overshoots_a_budget_or_books_a_call_other_than_once() {
     // Each half waits for its own Redis much of the time.
-    std::thread::scope(|threads| {
-        for half in 0..2 {
-            threads.spawn(move || {
-                let redis = BooksRedis::start();
-                for seed in schedules_or(16).skip(half).step_by(2) {
-                    assert_eq!(
-                        schedule(seed, &redis, Without::Nothing),
-                        BTreeSet::new(),
-                        "seed {seed}"
-                    );
-                }
-            });
-        }
+    let half = |half: usize| {
+        let redis = BooksRedis::start();
+        let seeds = schedules_or(16).chain(ONCE_FAILING).skip(half).step_by(2);
+        let outcomes = seeds.map(|seed| (seed, schedule(seed, &redis, Without::Nothing)));
+        let breached = outcomes.filter(|(_, breaches)| !breaches.is_empty());
+        Vec::from_iter(breached.inspect(|failure| eprintln!("seed and breaches: {failure:?}")))
+    };
+    let failures = std::thread::scope(|threads| {
+        [0, 1]
+            .map(|number| threads.spawn(move || half(number)))
+            .map(|thread| thread.join().unwrap())
     });
+    assert_eq!(failures.concat(), []);
 }
 
 #[test]
