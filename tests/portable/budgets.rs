@@ -80,8 +80,43 @@ fn a_wrong_budget_or_price_is_refused_with_its_line() {
         ),
         (
             "0.60 }",
-            "0.60 }\n  - { model: small-2, input: 1 }",
+            "0.60 }\n  - { model: small-2*, input: 1 }",
             ["line 5", "prices[1].model", "move this one"],
+        ),
+        (
+            "0.60 }",
+            "0.60, tiers: { default: { input: 1 } } }",
+            ["line 4", "tiers.default", "own price"],
+        ),
+        (
+            "0.60 }",
+            "0.60, tiers: { priority: { output: 1 } } }",
+            ["line 4", "tiers.priority", "`input`"],
+        ),
+        (
+            "0.60 }",
+            "0.60, long_prompt: { above: 200k, input: 1 } }",
+            ["line 4", "long_prompt.above", "200k"],
+        ),
+        (
+            "0.60 }",
+            "0.60, tools: { websearch: 0.01 } }",
+            ["line 4", "websearch", "web_search"],
+        ),
+        (
+            "each: month",
+            "each: month, cached_input: 10%",
+            ["line 6", "cached_input", "only `llm_tokens`"],
+        ),
+        (
+            "spend: 50",
+            "llm_tokens: 50, cached_input: 110%",
+            ["line 6", "cached_input", "up to 100"],
+        ),
+        (
+            "limits: [month]",
+            "limits: [month], ask_for_usage: false",
+            ["line 9", "ask_for_usage", "openai-chat"],
         ),
         ("spend: 50", "spend: $50", ["line 6", "$50", "no currency"]),
         (

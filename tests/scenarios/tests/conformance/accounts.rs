@@ -344,4 +344,17 @@ async fn format_1_is_written_as_it_was_and_opens() {
         (overview.minutes[0].1.requests, overview.reasons[0].count),
         (1, 2)
     );
+
+    // Further counts are appended to a record, so a bridge that does not know of them leaves them as they are.
+    let mut detailed = of_one_call("*", 3, "0.5", MIDNIGHT);
+    let (mut sum, counts) = (detailed.rows[0].counts, &mut detailed.rows[0].counts);
+    (counts.cached_tokens, counts.cache_write_tokens) = (5, 6);
+    (counts.reasoning_tokens, counts.failed) = (7, 1);
+    counts.estimated_spend = amount("0.25");
+    sum += *counts;
+    books.settle(&detailed, MIDNIGHT).await.unwrap();
+    assert_eq!(books.rows("*", MARCH).await.unwrap()[0].counts, sum);
+    assert_eq!(books.overview(MIDNIGHT).await.unwrap().minutes[0].1, sum);
+    let row = "dc001001020000cc8c3c010000000506070100cf0000003a35294400";
+    assert!(dump(&mut redis).contains(&format!("01 chat small one\t{row}")));
 }
