@@ -115,7 +115,7 @@ static_resources:
                       credentials:
                         - { client: "acme", key: "acme-demo-key" }
                         - { client: "globex", key: "globex-demo-key" }
-                      key_sources: [{ header: authorization }, { header: x-api-key }, { header: api-key }]
+                      key_sources: [{ header: authorization }, { header: x-api-key }, { header: api-key }, { header: x-goog-api-key }]
                       # Replaces whatever the client sent. The key stays, as it tells callers apart.
                       forwarding: { header: x-tenant-id }
                   - name: ragweir
