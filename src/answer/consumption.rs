@@ -7,7 +7,7 @@ use super::findings::Findings;
 use super::{Coding, Finish, Watcher};
 use crate::body::Demands;
 use crate::forecast::Forecast;
-use crate::policy::{Api, is_standard_tier};
+use crate::policy::{Api, Tool, is_standard_tier};
 
 impl Watcher {
     fn evidence(&self) -> Evidence<'_> {
@@ -56,12 +56,22 @@ impl Watcher {
             asked_model: if model == asked { "" } else { asked }.to_owned(),
             tokens: breakdown.split(total, self.input(total, forecast)),
             tier: tier.unwrap_or_default().to_owned(),
-            tools: tools.uses(&self.route.reading, &demands.tools),
+            tools: tools.uses(&self.route.reading, |tool| {
+                demands.tools.contains(&tool)
+                    || (tool == Tool::WebSearch && model.contains("-search-"))
+            }),
             runs: Vec::new(),
             is_anthropics: is_anthropics(self.route.api, model),
         };
         if total == 0 {
             whole.tools.clear();
+        }
+        if whole
+            .tools
+            .iter()
+            .any(|used| used.tool == <&str>::from(Tool::WebSearch))
+        {
+            whole.tokens.input = whole.tokens.input.saturating_sub(breakdown.search_results);
         }
         let listed = breakdown.runs.iter().map(|run| run.tokens.total());
         if breakdown.runs.len() > 1 && listed.fold(0, u64::saturating_add) == total {

@@ -23,6 +23,7 @@ pub struct Breakdown {
     reasoning: u64,
     audio_input: u64,
     audio_output: u64,
+    pub search_results: u64,
     pub service_tier: Option<Rc<str>>,
     pub speed: Option<Rc<str>>,
     /// Each has only its tokens, and its model if it names one.
@@ -46,6 +47,7 @@ impl Breakdown {
             (&mut self.cache_write, &details.cache_write),
             (&mut self.cache_write_long, &details.cache_write_long),
             (&mut self.reasoning, &details.reasoning),
+            (&mut self.search_results, &details.search_results),
             (&mut self.audio_input, &details.audio_input),
             (&mut self.audio_output, &details.audio_output),
         ] {
@@ -66,7 +68,7 @@ impl Breakdown {
                 *known = tier_name(name).or(known.take());
             }
         }
-        if let Some(lists) = &reading.modalities {
+        for lists in &reading.modalities {
             let [prompt, cached, output] = lists.each_ref().map(|list| audio_in(list, event));
             self.audio_input = self.audio_input.max(prompt.saturating_sub(cached));
             self.audio_output = self.audio_output.max(output);

@@ -41,14 +41,14 @@ impl ToolCounts {
         }
     }
 
-    /// `asked` are those that the request offered.
-    pub fn uses(&self, reading: &Reading, asked: &[Tool]) -> Vec<ToolUse> {
+    /// `is_asked` says whether the request offered a tool.
+    pub fn uses(&self, reading: &Reading, is_asked: impl Fn(Tool) -> bool) -> Vec<ToolUse> {
         let used = self
             .0
             .iter()
             .zip(&reading.tools)
             .filter_map(|(uses, (tool, signs))| {
-                let implied = u64::from(signs.once_if_asked && asked.contains(tool));
+                let implied = u64::from(signs.once_if_asked && is_asked(*tool));
                 let count = uses.total.unwrap_or(uses.events.max(implied));
                 (count > 0).then(|| ToolUse {
                     tool: <&str>::from(tool).to_owned(),

@@ -62,6 +62,7 @@ enum Section {
     Fallbacks,
     Models,
     StreamOptions,
+    Input,
     #[default]
     Other,
 }
@@ -73,6 +74,8 @@ pub struct DemandReader {
     role: Option<Role>,
     pub demands: Demands,
     pub stream_options: StreamOptions,
+    /// Whether the open item of `input` has an id, and whether it has more than that and a type.
+    item: [bool; 2],
     pictures: u64,
     is_open_ended: bool,
     pub has_too_many_models: bool,
@@ -105,6 +108,7 @@ impl DemandReader {
 
     fn top_member(&mut self, name: &[u8]) -> Option<Role> {
         self.section = match name {
+            b"input" => Section::Input,
             b"tools" => Section::Tools,
             b"fallbacks" => Section::Fallbacks,
             b"models" => Section::Models,
@@ -137,6 +141,7 @@ impl DemandReader {
             _ if name.starts_with(b"googleSearch") || name.starts_with(b"google_search") => {
                 self.offer(Some(Tool::WebSearch))
             }
+            b"googleMaps" | b"google_maps" => self.offer(Some(Tool::GoogleMaps)),
             b"urlContext" | b"url_context" | b"fileSearch" | b"file_search" | b"codeExecution"
             | b"code_execution" => self.offer(None),
             _ => {}
@@ -147,6 +152,11 @@ impl DemandReader {
 
 impl Visitor for DemandReader {
     fn member(&mut self, name: &[u8]) {
+        if let (3, Section::Input, [has_id, has_more]) = (self.depth, self.section, &mut self.item)
+        {
+            *has_id |= name == b"id";
+            *has_more |= name != b"id" && name != b"type";
+        }
         self.role = match (self.depth, self.section, name) {
             (1, ..) => self.top_member(name),
             (2 | 3, Section::Tools, _) => self.tool_member(name),
@@ -215,6 +225,8 @@ impl Visitor for DemandReader {
     }
 
     fn close(&mut self) {
+        // A reference to a stored item needs no type.
+        self.is_open_ended |= self.depth == 3 && std::mem::take(&mut self.item) == [true, false];
         (self.depth, self.role) = (self.depth.saturating_sub(1), None);
     }
 }

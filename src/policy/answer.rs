@@ -72,8 +72,8 @@ pub struct PresetAnswer {
     tools: BTreeMap<Tool, ToolSigns>,
     /// Each time that a model ran, in the shape of Anthropic's `iterations`.
     runs: Option<Pointer>,
-    /// The object that has Gemini's lists of tokens by modality.
-    modalities: Option<Pointer>,
+    /// The objects that have Gemini's lists of tokens by modality.
+    modalities: Vec<Pointer>,
     /// The event is the one that a stream has only if it was asked for its usage.
     only_usage_when: Option<Several<Condition>>,
     /// The request was at fault for an error inside a 200, so the backend has not failed.
@@ -259,7 +259,12 @@ impl WrittenAnswer {
                     .map(|(&tool, signs)| (tool, slots.tool(signs))),
             ),
             runs: preset.runs.as_ref().map(|each| slots.runs(each)),
-            modalities: (preset.modalities.as_ref()).map(|usage| slots.modalities(usage)),
+            modalities: Vec::from_iter(
+                preset
+                    .modalities
+                    .iter()
+                    .map(|usage| slots.modalities(usage)),
+            ),
             fingerprint,
             stamp,
             paths: Paths::new(&slots.pointers).into(),

@@ -464,7 +464,7 @@ anthropic-messages:
 gemini:
   generates: ["POST /*:generateContent", "POST /*:streamGenerateContent"]
   defers: ["POST /*:batchgeneratecontent", "POST /*:asyncbatchembedcontent", "POST /*:predictlongrunning"]
-  free: ["POST /*:countTokens"]
+  free: ["POST /*:countTokens", POST /upload/*/files]
   selectors: [x-goog-user-project, x-vertex-ai-llm-request-type, x-vertex-ai-llm-shared-request-type]
   acts_when: [{ at: /tools/*/mcpServers, not_empty: true }]
   answer:
@@ -481,11 +481,22 @@ gemini:
       model: [/modelVersion, /-1/modelVersion]
       cached_input: [/usageMetadata/cachedContentTokenCount, /-1/usageMetadata/cachedContentTokenCount]
       reasoning: [/usageMetadata/thoughtsTokenCount, /-1/usageMetadata/thoughtsTokenCount]
-      service_tier: [/usageMetadata/serviceTier]
-    modalities: /usageMetadata
+      search_results: [/usageMetadata/toolUsePromptTokenCount, /-1/usageMetadata/toolUsePromptTokenCount]
+      service_tier: [/usageMetadata/serviceTier, /-1/usageMetadata/serviceTier]
+    modalities: [/usageMetadata, /-1/usageMetadata]
     tools:
-      web_search: { items: [{ at: /candidates/0/groundingMetadata/webSearchQueries/*, not_empty: true }] }
-      grounded_prompt: { items: [{ at: /candidates/0/groundingMetadata/webSearchQueries, not_empty: true }] }
+      web_search:
+        items:
+          - { at: /candidates/0/groundingMetadata/webSearchQueries/*, not_empty: true }
+          - { at: /-1/candidates/0/groundingMetadata/webSearchQueries/*, not_empty: true }
+      grounded_prompt:
+        items:
+          - { at: /candidates/0/groundingMetadata/webSearchQueries, not_empty: true }
+          - { at: /-1/candidates/0/groundingMetadata/webSearchQueries, not_empty: true }
+      google_maps:
+        items:
+          - { at: /candidates/0/groundingMetadata/groundingChunks/0/maps }
+          - { at: /-1/candidates/0/groundingMetadata/groundingChunks/0/maps }
     callers_fault_when: { at: /error/code, equals: 400 }
     defaults:
       llm_tokens: [[/usageMetadata/totalTokenCount, /-1/usageMetadata/totalTokenCount]]

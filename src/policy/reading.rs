@@ -32,7 +32,7 @@ pub struct Reading {
     pub tools: Vec<(Tool, ToolSigns<Vec<Slot>, Vec<Check>>)>,
     pub runs: Option<Runs>,
     /// Of the prompt, of its cached part, and of the output.
-    pub modalities: Option<[Modality; 3]>,
+    pub modalities: Vec<[Modality; 3]>,
     /// The event holds the usage and nothing else.
     pub only_usage_when: Vec<Check>,
     /// Empty unless the route guards objects.
@@ -94,6 +94,8 @@ pub struct Details<Places = Vec<Slot>> {
     pub reasoning: Places,
     pub audio_input: Places,
     pub audio_output: Places,
+    /// Input that is free if the answer has searched the web.
+    pub search_results: Places,
     /// Of these two, the latest wins.
     pub service_tier: Places,
     pub speed: Places,
@@ -194,6 +196,7 @@ impl Slots {
             reasoning: self.each(&written.reasoning),
             audio_input: self.each(&written.audio_input),
             audio_output: self.each(&written.audio_output),
+            search_results: self.each(&written.search_results),
             service_tier: self.each(&written.service_tier),
             speed: self.each(&written.speed),
         }

@@ -24,6 +24,7 @@ pub enum Tool {
     WebFetch,
     /// Some of Gemini's models charge once for an answer, however often it has searched.
     GroundedPrompt,
+    GoogleMaps,
     FileSearch,
     CodeInterpreter,
     CodeExecution,
@@ -43,6 +44,6 @@ pub struct ToolSigns<Places = Vec<Pointer>, Checks = Vec<Condition>> {
     pub free_items: Checks,
     /// Until such a list has come, each event that meets one of these is a use.
     pub events: Checks,
-    /// The answer shows nothing, and each call that asks for the tool is one use.
+    /// The answer shows nothing, and each call that asks for the tool, or for a model that searches, is one use.
     pub once_if_asked: bool,
 }

@@ -183,6 +183,17 @@ pub enum Resolution {
 }
 
 impl Resolution {
+    /// Whether only the call cannot be had, so that a stale answer would still do.
+    pub fn is_for_want_of_means(&self) -> bool {
+        match self {
+            Self::Denied(denial) => matches!(
+                denial.kind().1,
+                Refusal::ModelNotPriced | Refusal::MaxTokensOverBudget
+            ),
+            other => !matches!(other, Self::Answer(..)),
+        }
+    }
+
     /// The index, among its route's, of the limit that refuses the request.
     pub fn limit(&self) -> Option<usize> {
         match self {
@@ -272,6 +283,12 @@ pub struct Fill {
     pub is_refetch: bool,
     /// What the bridge needs to learn from the answer to a question that it compared.
     pub comparison: Bytes,
+}
+
+impl Fill {
+    pub fn began_in_outage(&self) -> bool {
+        self.born.is_none()
+    }
 }
 
 /// A whole answer, on its way to the cache.

@@ -72,7 +72,8 @@ pub struct RequestInfo {
     pub caching: Caching,
     pub freshness: Freshness,
     pub expected: Expected,
-    /// Empty if the request names none, and `None` if its body was not read.
+    /// Empty if the request names none, and `None` if its body was not read, as on a route that neither
+    /// caches nor counts tokens.
     pub model: Option<Rc<str>>,
     pub demands: Option<Rc<Demands>>,
     /// It starts a batch or a job. Known only under a budget of money.

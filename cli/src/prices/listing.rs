@@ -45,6 +45,8 @@ struct Reader {
     /// The standard one has no name.
     tiers: BTreeMap<&'static str, Tier>,
     tools: Rates,
+    /// What Anthropic's fast mode multiplies every rate by.
+    fast: Option<f64>,
     omissions: Vec<String>,
 }
 
@@ -62,7 +64,7 @@ impl Listing {
                 .with_context(|| field.escape_debug().to_string())?;
         }
         let price = reader
-            .price(fields)
+            .price()
             .filter(|_| !model.contains(['*', '?']) && !model.trim().is_empty());
         if price.is_none() {
             reader.omissions =
@@ -116,7 +118,19 @@ impl Reader {
                 self.tools
                     .extend(fees.into_iter().max().map(|fee| (tool, fee)));
             }
+            ("google_maps_grounding_cost_per_query", _) => {
+                let fee = self.trillionths(value, field)?;
+                self.tools.insert("google_maps", fee);
+            }
             ("provider_specific_entry", _) => {
+                if let Some(factor) = value.get("fast") {
+                    let sound = factor
+                        .as_f64()
+                        .filter(|factor| (1.0..=1000.0).contains(factor));
+                    self.fast = Some(sound.with_context(|| {
+                        format!("fast: {factor} is not a factor: write a number from 1 to 1000")
+                    })?);
+                }
                 let names = value.as_object().into_iter().flat_map(Map::keys);
                 self.omissions.extend(
                     names
@@ -154,13 +168,9 @@ impl Reader {
         Ok(exact.round() as u128)
     }
 
-    fn price(&mut self, fields: &Map<String, Value>) -> Option<String> {
+    fn price(&mut self) -> Option<String> {
         let standard = self.tiers.remove("")?;
-        // Anthropic's fast mode is listed as a factor.
-        let factor = fields
-            .get("provider_specific_entry")
-            .and_then(|entry| entry.get("fast")?.as_f64());
-        if let Some(factor) = factor {
+        if let Some(factor) = self.fast {
             let mut fast = standard.clone();
             (fast.values_mut().flat_map(Rates::values_mut))
                 .for_each(|rate| *rate = (*rate as f64 * factor).round() as u128);

@@ -86,15 +86,17 @@ impl Price {
         for used in rates.of(&line.tokens, line.is_anthropics) {
             charge += used;
         }
-        for used in &line.tools {
-            let each = used.tool.parse().map_or(0, |tool| self.of_tool(tool));
-            charge += (
-                used.count,
-                Rate {
-                    each,
-                    is_default: false,
-                },
-            );
+        let tools = line
+            .tools
+            .iter()
+            .filter_map(|used| Some((used.tool.parse().ok()?, used.count)));
+        for (tool, count) in tools.clone() {
+            let (each, is_default) = (self.of_tool(tool), false);
+            charge += (count, Rate { each, is_default });
+        }
+        // A fee that nobody knows leaves all of the call in doubt.
+        if !tools.into_iter().all(|(tool, _)| self.covers_tool(tool)) {
+            charge.by_default = charge.total;
         }
         charge
     }
@@ -109,8 +111,15 @@ impl Price {
     }
 
     pub fn covers_tool(&self, tool: Tool) -> bool {
-        self.tools.contains_key(&tool)
-            || (tool == Tool::WebSearch && self.tools.contains_key(&Tool::GroundedPrompt))
+        let has = |tool| self.tools.contains_key(&tool);
+        match tool {
+            Tool::WebSearch | Tool::GroundedPrompt => {
+                has(Tool::WebSearch) || has(Tool::GroundedPrompt)
+            }
+            // It costs only its tokens.
+            Tool::WebFetch => true,
+            other => has(other),
+        }
     }
 
     /// The most that a token of input and one of output can cost, for a request that names these tiers.

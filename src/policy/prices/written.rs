@@ -73,7 +73,7 @@ with_rates! {
         #[serde(default)]
         tiers: BTreeMap<Name, WrittenTier>,
         /// The price of one use of `web_search`, `web_fetch`, `file_search`, `code_interpreter`,
-        /// `code_execution` or `image_generation`, or of one `grounded_prompt` of Gemini's.
+        /// `code_execution`, `image_generation` or `google_maps`, or of one `grounded_prompt` of Gemini's.
         #[serde(default)]
         tools: BTreeMap<Tool, Decimal>,
     }

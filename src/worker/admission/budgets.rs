@@ -81,6 +81,7 @@ impl Step for BudgetHold {
             _ => &[],
         };
         let (now, mode) = (gate.services.now, gate.order.info.route.outage.mode);
+        // Claims that fit stay open until `close`, even if another does not.
         let admit = |(index, claim): (usize, &mut Claim)| {
             let told = match balances.get(index) {
                 Some(balance) => Told::Balance(balance),

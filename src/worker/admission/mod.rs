@@ -1,7 +1,9 @@
 //! Decides whether a call may be made, and gives back what it was granted when it is over.
 //!
 //! A call passes the [`steps`] in order. Each may let it pass, make it wait or refuse it, and keeps what it
-//! has granted until the call's [`Permit`] is closed. A new step is a file here and a line in [`steps`].
+//! has granted until the call's [`Permit`] is closed. A request that the cache answers makes no call.
+//!
+//! A new step is a file here and a line in [`steps`]. If it has an error of its own, add that to `Denial`.
 
 mod buckets;
 mod budgets;
@@ -108,10 +110,11 @@ impl Permit {
         self.steps.iter_mut().for_each(|step| step.renew(gate));
     }
 
-    /// Gives back all that was granted and not used. Only the first call counts.
+    /// Gives back all that was granted and not used. Only the first call counts. While a command that
+    /// may grant something is unanswered, [`Self::hear`] does this when its reply comes.
     pub fn close(&mut self, close: Close, order: &mut Order, with: &mut Facilities<'_>) {
         let close = *self.closing.get_or_insert(close);
-        if self.pending.is_none_or(|pending| !pending.is_needed) {
+        if self.pending.is_none_or(|pending| !pending.must_be_awaited) {
             let gate = &mut Gate::new(order, &mut self.pending, with);
             self.steps
                 .drain(..)

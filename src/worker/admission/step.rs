@@ -51,7 +51,7 @@ pub enum News {
 pub enum Close {
     /// It was refused, and even its request is not charged.
     Refused,
-    /// It was not made for another reason, and its request counts.
+    /// It was not made for another reason. Buckets keep its request, and all else is given back.
     Unmade,
     Made(Used),
 }
@@ -71,15 +71,15 @@ pub struct Used {
 pub struct Pending {
     pub command: CommandId,
     /// The call can neither go on nor be closed without it.
-    pub is_needed: bool,
+    pub must_be_awaited: bool,
 }
 
 impl Pending {
     /// `None` if a command that is needed was shed.
     pub fn news(self, completion: Completion, order: &mut Order) -> Option<News> {
         match completion {
-            Completion::Shed if self.is_needed => return None,
-            Completion::Response(ref response) if self.is_needed => {
+            Completion::Shed if self.must_be_awaited => return None,
+            Completion::Response(ref response) if self.must_be_awaited => {
                 order.reach = Reach::after(response)
             }
             _ => {}
@@ -120,13 +120,16 @@ impl<'a> Gate<'a> {
         self.send(Some(command), false)
     }
 
-    fn send(&mut self, command: Option<Command>, is_needed: bool) -> Verdict {
+    fn send(&mut self, command: Option<Command>, must_be_awaited: bool) -> Verdict {
         let (link, addressee) = (&mut self.services.link, Addressee::Admission(self.order.id));
         let command = match command {
             Some(command) => link.ask(command, &self.order.info.tenant, addressee),
             None => link.fail(addressee),
         };
-        *self.pending = Some(Pending { command, is_needed });
+        *self.pending = Some(Pending {
+            command,
+            must_be_awaited,
+        });
         Verdict::Wait
     }
 

@@ -32,10 +32,21 @@ const LARGEST_SEARCHED: usize = 16 << 20;
 /// For a request that has not asked for its usage itself.
 pub struct UsageRequest {
     edit: BodyEdit,
-    /// Name its tenant, route and model, and the same with its body.
+    /// Name its tenant, route and model, and the same with its body. A note under either lets a call try
+    /// unasked, and one under `!of_model` says that such a call has succeeded.
     of_model: u64,
     of_call: u64,
-    is_sent: Cell<bool>,
+    /// An error that names `stream_options` may then be about the client's own.
+    has_own_options: bool,
+    course: Cell<Course>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Course {
+    Asked,
+    /// It goes unasked, to see whether the backend takes it then.
+    OnTrial,
+    Unasked,
 }
 
 impl UsageRequest {
@@ -71,49 +82,52 @@ impl UsageRequest {
             edit,
             of_model,
             of_call,
-            is_sent: Cell::new(false),
+            has_own_options: forecast.stream_options != StreamOptions::Absent,
+            course: Cell::new(Course::Unasked),
         }))
     }
 
     /// As the call is about to be sent.
     pub fn decide(&self, memory: &dyn GatewayMemory, now: Time) {
-        let mut is_refused = false;
         self.change_notes(memory, now, |notes| {
-            is_refused = notes
-                .iter()
-                .any(|(name, _)| [self.of_model, self.of_call].contains(name));
+            let has = |wanted| notes.iter().any(|(name, _)| *name == wanted);
+            self.course
+                .set(match has(self.of_model) || has(self.of_call) {
+                    _ if has(!self.of_model) => Course::Unasked,
+                    true => Course::OnTrial,
+                    false => Course::Asked,
+                });
         });
-        self.is_sent.set(!is_refused);
     }
 
     /// `None` if the call goes as the client wrote it.
     pub fn edit(&self) -> Option<&BodyEdit> {
-        self.is_sent.get().then_some(&self.edit)
+        (self.course.get() == Course::Asked).then_some(&self.edit)
     }
 
     /// Whether the client should try again, since the backend may have refused only what ragweir added.
     pub fn may_be_refused(&self, watcher: &Watcher) -> bool {
-        self.is_sent.get() && watcher.is_bad_request()
+        self.edit().is_some() && watcher.is_bad_request()
     }
 
     /// Call it as the response begins, since a retry may not wait for its end, and again at that end.
     pub fn learn(&self, watcher: &Watcher, memory: &dyn GatewayMemory, now: Time) {
-        let (name, lasts) = match (self.is_sent.get(), watcher.is_bad_request()) {
-            (true, true) if watcher.blames_asking() => (self.of_model, AWAITS_RETRY),
-            (true, true) => (self.of_call, AWAITS_RETRY),
-            (false, true) => (self.of_model, Duration::ZERO),
-            (false, false) if watcher.status() == 200 && !watcher.is_silence() => {
-                (self.of_model, REMEMBERED)
+        let is_taken = watcher.status() == 200 && !watcher.is_silence();
+        let is_blamed = watcher.blames_asking() && !self.has_own_options;
+        let (name, lasts) = match (self.course.get(), watcher.is_bad_request()) {
+            (Course::Asked, true) if is_blamed => (self.of_model, AWAITS_RETRY),
+            (Course::Asked, true) => (self.of_call, AWAITS_RETRY),
+            (Course::OnTrial, true) => (self.of_model, Duration::ZERO),
+            (Course::OnTrial, false) if is_taken => (!self.of_model, REMEMBERED),
+            // A backend that gives its usage unasked need never be asked again.
+            (Course::Unasked, false) if is_taken && watcher.is_over() && !watcher.lacks_usage() => {
+                (!self.of_model, REMEMBERED)
             }
             _ => return,
         };
-        // A backend that gives its usage unasked need never be asked again.
-        let renews = watcher.is_over() && !watcher.lacks_usage();
         self.change_notes(memory, now, |notes| {
-            let earlier = notes.extract_if(.., |(other, _)| *other == name).next();
-            let settled = earlier.filter(|(_, until)| *until > now + AWAITS_RETRY && !renews);
-            // One client's mistake says nothing against what other calls have shown.
-            notes.push(settled.unwrap_or((name, now + lasts)));
+            notes.retain(|(other, _)| *other != name);
+            notes.push((name, now + lasts));
         });
     }
 

@@ -12,7 +12,7 @@ pub use self::asking::UsageRequest;
 use self::delivery::Delivery;
 pub use self::pace::Paces;
 use super::admission::{Close, Permit, Verdict};
-use super::event::{CallEvent, Departure, LiveEvent, Order, RequestEvent, Resolution};
+use super::event::{CallEvent, Departure, Fill, LiveEvent, Order, RequestEvent, Resolution};
 use super::fill;
 use super::guards::Facilities;
 use super::info::RequestInfo;
@@ -128,12 +128,7 @@ impl Call {
             Verdict::Wait => State::Admitting,
             Verdict::Refuse(resolution) => self.refuse(resolution, with),
             Verdict::Pass => {
-                if self
-                    .order
-                    .fill
-                    .as_ref()
-                    .is_some_and(|fill| fill.born.is_none())
-                {
+                if (self.order.fill.as_deref()).is_some_and(Fill::began_in_outage) {
                     self.order.outcome = Outcome::Bypass(Bypass::Outage);
                 }
                 self.delivery = Delivery::send(&mut self.order, with.services);
@@ -144,23 +139,24 @@ impl Call {
     }
 
     fn refuse(&mut self, resolution: Resolution, with: &mut Facilities<'_>) -> State {
-        let (resolution, close) =
-            match (resolution, fill::servable_stale(&self.order, with.services)) {
-                // Asking for others' objects costs requests.
-                (
-                    resolution @ (Resolution::Answer(..)
-                    | Resolution::Denied(
-                        Denial::ObjectNotFound(_) | Denial::TooManyObjects,
-                    )),
-                    _,
-                ) => (resolution, Close::Unmade),
-                // With a stale answer at hand, it would only have refreshed that for others.
-                (_, Some(stale)) => (
-                    Resolution::Answer(stale, Outcome::Stale(Staleness::WhileRevalidate)),
-                    Close::Unmade,
-                ),
-                (refusal, None) => (refusal, Close::Refused),
-            };
+        let stale = fill::servable_stale(&self.order, with.services)
+            .filter(|_| resolution.is_for_want_of_means());
+        let (resolution, close) = match (resolution, stale) {
+            // The call would only have refreshed that for others.
+            (_, Some(stale)) => (
+                Resolution::Answer(stale, Outcome::Stale(Staleness::WhileRevalidate)),
+                Close::Unmade,
+            ),
+            // Asking for others' objects costs requests.
+            (
+                resolution @ (Resolution::Answer(..)
+                | Resolution::Denied(
+                    Denial::ObjectNotFound(_) | Denial::TooManyObjects,
+                )),
+                None,
+            ) => (resolution, Close::Unmade),
+            (refusal, None) => (refusal, Close::Refused),
+        };
         let state = self.withdraw(close, with);
         match self.order.client() {
             Some(_) => self.resolve(resolution, with.services),

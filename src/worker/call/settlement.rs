@@ -1,4 +1,4 @@
-//! Puts what a call has used and made into its tenant's account, from which a settlement takes it to Redis.
+//! Puts what a call has used and made into its tenant's account, which `accounts/` then sends to Redis.
 
 use std::time::Duration;
 

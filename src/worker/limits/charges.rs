@@ -147,7 +147,7 @@ impl Charges {
             .for_each(|bucket| self.add(bucket, settings));
     }
 
-    /// The same buckets and levels, with nothing due or paid.
+    /// The same buckets and levels, with nothing due or paid. A `holder` of 0 is for a copy that takes nothing.
     pub fn afresh(&self, holder: u64) -> Self {
         let lines = (self.lines.iter()).map(|line| Line::new(line.bucket.clone(), line.level));
         Self {

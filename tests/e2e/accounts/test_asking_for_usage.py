@@ -155,3 +155,10 @@ async def test_a_clients_own_mistake_does_not_end_the_asking(origin, acme):
     replies = [await stream(acme, text) for text in ("wrong", "wrong", "right")]
     assert [reply.headers.get("x-should-retry") for reply in replies] == ["true", None, None]
     await eventually(lambda: [is_asked(call) for call in origin.calls] == [True, False, True])
+
+
+async def test_nor_does_an_error_about_the_clients_own_options(origin, acme):
+    origin.script(Answer({"error": {"message": "stream_options.foo is unknown"}}, status=400))
+    assert (await stream(acme, "wrong", stream_options={"foo": 1})).status == 400
+    await stream(acme, "right")
+    assert is_asked(origin.calls[-1])

@@ -146,6 +146,19 @@ BILLS = {
     "an advisor": (claude(iterations=[run("message"), run("advisor_message", model="plain")]), "0.021", "0"),
     "runs that are each short": (claude(iterations=[run("message", input_tokens=150_000)] * 2), "0.32", "0"),
     "searches by their items": (responses(SEARCH, PAGE, SEARCH, {"type": "file_search_call"}), "0.0335", "0"),
+    "a tool with no price": (responses({"type": "image_generation_call"}), "0.011", "0.011"),
+    "a model that always searches": (chat("big-search-preview"), "0.06", "0.06"),
+    "what a search has found": (
+        (
+            GENERATE,
+            gemini(
+                {"toolUsePromptTokenCount": 9000, "totalTokenCount": 11_000},
+                groundingMetadata={"webSearchQueries": ["a"]},
+            ),
+        ),
+        "0.021",
+        "0",
+    ),
     "thoughts, and a model in the path": ((GENERATE, gemini()), "0.011", "0"),
     "audio among modalities": ((GENERATE, gemini(AUDIO)), "0.0149", "0"),
     "grounding": ((GENERATE, gemini(groundingMetadata={"webSearchQueries": ["a", "b"]})), "0.031", "0"),
@@ -171,7 +184,10 @@ async def test_geminis_stream_is_charged_by_its_last_count_and_replayed(origin, 
         "candidates": [{"content": {"parts": [{"text": "A "}]}}],
         "usageMetadata": {"promptTokenCount": 1000},
     }
-    origin.script(sse(event(first), event(gemini())), Answer([first, gemini()]))
+    origin.script(
+        sse(event(first), event(gemini())),
+        Answer([first, gemini(AUDIO, groundingMetadata={"webSearchQueries": ["a"]})]),
+    )
     replies = [
         await acme.ask(f"{GEMINI[1:]}streamGenerateContent{query}", {})
         for query in ("?alt=sse", "?alt=sse", "")
@@ -181,7 +197,11 @@ async def test_geminis_stream_is_charged_by_its_last_count_and_replayed(origin, 
         replies[1].body,
     )
     totals = await acme.totals(3)
-    assert (str(totals["spend"]), totals["reasoning_tokens"], totals["estimated_spend"]) == ("0.022", 1200, 0)
+    assert (str(totals["spend"]), totals["reasoning_tokens"], totals["estimated_spend"]) == (
+        "0.0359",
+        1200,
+        0,
+    )
 
 
 async def test_the_new_columns_come_last_in_the_api_the_csv_and_the_command(origin, acme):
@@ -231,6 +251,11 @@ CROWDS = {
     "gzip": (chat_request("word " * 20_000, max_tokens=90), completion(90), True),
     "a file": (
         chat_request([{"type": "file", "file": {"file_id": "file-1"}}], model="reader", max_tokens=1),
+        completion(1, 90_000, "reader"),
+        False,
+    ),
+    "a stored item": (
+        {"model": "reader", "max_tokens": 1, "input": [{"id": "msg_1"}]},
         completion(1, 90_000, "reader"),
         False,
     ),

@@ -71,6 +71,7 @@ def test_it_prints_valid_prices_and_says_what_it_left_out(tmp_path, encoding):
         (LIST, "painter", ["none of these models"]),
         ({"m": {"input_cost_per_token": "1"}}, "m", ['"m": input_cost_per_token', "write a number"]),
         ({"m": {"output_cost_per_token": -1}}, "m", ['"m": output_cost_per_token', "from 0 up"]),
+        ({"m": {"provider_specific_entry": {"fast": -1}}}, "m", ["provider_specific_entry: fast", "from 1"]),
         ({"m": 3}, "m", ['"m"', "no object"]),
     ],
 )
