@@ -16,6 +16,8 @@ pub type Slot = usize;
 /// Counts to add up. Each is at one of several places, and in a stream the latest wins.
 pub type Sum = Vec<Vec<Slot>>;
 
+pub type ToolChecks = ToolSigns<Vec<Slot>, Vec<Check>>;
+
 #[derive(Debug)]
 pub struct Reading {
     pub paths: Rc<Paths>,
@@ -29,7 +31,7 @@ pub struct Reading {
     /// Each is one way in which a backend reports the same call.
     pub usage: Vec<Report>,
     pub details: Details,
-    pub tools: Vec<(Tool, ToolSigns<Vec<Slot>, Vec<Check>>)>,
+    pub tools: Vec<(Tool, ToolChecks)>,
     pub runs: Option<Runs>,
     /// Of the prompt, of its cached part, and of the output.
     pub modalities: Vec<[Modality; 3]>,
@@ -202,7 +204,7 @@ impl Slots {
         }
     }
 
-    pub fn tool(&mut self, written: &ToolSigns) -> ToolSigns<Vec<Slot>, Vec<Check>> {
+    pub fn tool(&mut self, written: &ToolSigns) -> ToolChecks {
         ToolSigns {
             counts: self.each(&written.counts),
             items: self.checks(&written.items),

@@ -13,8 +13,10 @@ const SHORTEST_CALL: Duration = Duration::from_millis(100);
 const FADING: f64 = 0.98;
 const MOST_MODELS: usize = 1024;
 
-/// By route and model: the output of recent whole calls, and their seconds.
-pub struct Paces(Cache<(usize, Option<Rc<str>>), (f64, f64)>);
+type RouteAndModel = (usize, Option<Rc<str>>);
+
+/// The output of recent whole calls, and their seconds.
+pub struct Paces(Cache<RouteAndModel, (f64, f64)>);
 
 impl Paces {
     pub fn new(seed: Seed) -> Self {

@@ -40,6 +40,10 @@ pub fn take_in(
     let settings = with.guards.settings.of(&tenant, &services.policy);
     let mut charges = Charges::new(asked, &tenant, holder, settings);
     let is_suspended = settings.is_some_and(|settings| settings.suspended);
+    #[allow(
+        clippy::result_large_err,
+        reason = "a box would cost each local hit an allocation"
+    )]
     let read = || {
         if is_informed && let Some(refusal) = known_refusal(is_suspended, &mut charges, with) {
             return Err(refusal);
