@@ -84,7 +84,7 @@ impl Step for BudgetHold {
         // Claims that fit stay open until `close`, even if another does not.
         let admit = |(index, claim): (usize, &mut Claim)| {
             let told = match balances.get(index) {
-                Some(balance) => Told::Balance(balance),
+                Some(balance) => Told::Balance(balance, response.sent),
                 None if mode == OutageMode::Allow => Told::NoLimit,
                 None => Told::Nothing,
             };

@@ -26,7 +26,8 @@ pub struct Claim {
 /// What is known of a budget from elsewhere, as a call asks for it.
 #[derive(Clone, Copy)]
 pub enum Told<'a> {
-    Balance(&'a Balance),
+    /// With when it was asked for.
+    Balance(&'a Balance, Time),
     /// Redis is out of reach.
     Nothing,
     /// The same, on a route that then drops its limits.
@@ -99,12 +100,12 @@ impl Balances {
         let is_closed = matches!(told, Told::Nothing) && self.is_nearly_spent(&claim.budget, now);
         let admitted = Record::update(&*self.memory, name, now, |record| {
             record.set_open(self.worker, own, now);
-            if let Told::Balance(balance) = told {
-                record.learn(balance, now);
+            if let Told::Balance(balance, asked) = told {
+                record.learn(balance, asked, now);
             }
             let left = |size: Amount| size - record.spent - record.open();
             let room = match told {
-                Told::Balance(balance) => left(size).min(size - balance.spent - balance.held),
+                Told::Balance(balance, _) => left(size).min(size - balance.spent - balance.held),
                 Told::NoLimit => claim.cost,
                 Told::Nothing if is_closed => Amount::ZERO,
                 Told::Nothing if record.resets_in(now).is_none() => left(size.tenth()),

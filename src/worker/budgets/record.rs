@@ -12,8 +12,6 @@ use crate::time::Time;
 pub const BUDGET_SLOTS: u16 = 8192;
 /// Beyond these, a slot forgets the record that was used longest ago and has no call open.
 const RECORDS_IN_A_SLOT: usize = 4;
-/// A reply may be this old, so a period may have begun this much sooner than it seems to have.
-const REPLY_AGE: Duration = Duration::from_secs(10);
 
 pub trait GatewayMemory {
     /// Replaces what a slot holds, which is nothing at first. `change` runs again if another worker came between.
@@ -105,15 +103,16 @@ impl Record {
         }
     }
 
-    pub fn learn(&mut self, balance: &Balance, now: Time) {
+    /// Redis read the balance at some time since it was `asked` for.
+    pub fn learn(&mut self, balance: &Balance, asked: Time, now: Time) {
         if balance.opened_ms < self.opened_ms {
             return;
         }
         let resets_at = now + Duration::from_millis(balance.resets_in_ms);
-        let began = resets_at - Duration::from_millis(balance.period_ms);
+        let began = resets_at - Duration::from_millis(balance.period_ms) - now.since(asked);
         let is_afresh = match self.resets_at {
             Some(_) => balance.opened_ms > self.opened_ms,
-            None => self.since < (began - REPLY_AGE).micros(),
+            None => self.since < began.micros(),
         };
         if is_afresh {
             (self.spent, self.since) = (Amount::ZERO, began.micros());

@@ -29,8 +29,8 @@ const JANUARY: Month = Month(2027 * 12);
 const BUSY: Duration = Duration::from_secs(60);
 /// A call that is left after so long is charged its maximum.
 const TIME_FOR_ANY_MAXIMUM: Duration = Duration::from_millis(1100);
-/// In these, a worker that no bridge has told the time counts calls on both sides of midnight.
-const ONCE_FAILING: [u64; 2] = [41, 648];
+/// In these, a worker has calls on both sides of midnight before it knows the time, or the period.
+const ONCE_FAILING: [u64; 3] = [41, 648, 1192];
 const PRICED: &str =
     "prices: [{ model: 'm*', input: 0, output: 1000 }], limits: { day: { spend: 1, each: day } }";
 
