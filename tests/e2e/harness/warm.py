@@ -114,8 +114,9 @@ class WarmEnvoy:
                 self._publish("listeners", [])
                 await until_as_new(rf"{VMS}|listener_manager\.(total_listeners_|lds\.update_(rej|fail))")
                 self._publish("clusters", [])
+                # Usage that was on its way when its VM went stays in the gauges. Only a drain reads them.
                 await until_as_new(
-                    r"(cluster|wasmcustom|listener(?!\.admin)|http(?!\.admin|\.async-client))\."
+                    r"(cluster|wasmcustom(?!\.ragweir\.unbooked)|listener(?!\.admin)|http(?!\.admin|\.async-client))\."
                     r"|cluster_manager\.(\w+_clusters|cds\.update_(rej|fail))|server\.(live|state)$"
                 )
                 return True
