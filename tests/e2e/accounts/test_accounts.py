@@ -67,21 +67,24 @@ async def test_two_hundred_parallel_calls_spend_no_more_than_a_budget_for_ten(or
     assert row == {
         **{"day": str(datetime.now(ZONE).date()), "tenant": one.name, "route": "chat", "model": "m"},
         **{"requests": 202, "hits": 1, "refused": 191, "input_tokens": 200, "output_tokens": 1000},
-        **{"spend": 1, "saved": Decimal("0.1")},
+        **{"spend": 1, "saved": Decimal("0.1"), "estimated_spend": 0},
+        **{"cached_tokens": 0, "cache_write_tokens": 0, "reasoning_tokens": 0, "failed": 0},
     }
     (refusal,) = (await two.account())["refusals"]
     assert (refusal["code"], refusal["limit"], refusal["count"]) == ("insufficient_quota", "month", 191)
 
 
-async def test_the_official_client_does_not_retry_a_spent_budget(customers):
+async def test_the_official_client_does_not_retry_a_spent_budget(origin, customers):
     one, _ = customers
+    await one.chat()
+    await one.spent("0.1")
     client = openai.AsyncOpenAI(
         base_url=f"http://{one.gateway.listen}", api_key="k", default_headers={"x-tenant-id": one.name}
     )
     with pytest.raises(openai.RateLimitError) as refusal:
-        await client.post("/chat", body={"model": "m", "max_tokens": 5000}, cast_to=object)
+        await client.post("/chat", body={"model": "m", "max_tokens": 1000}, cast_to=object)
     await client.close()
-    assert (refusal.value.code, (await one.rows(1))[0]["requests"]) == ("insufficient_quota", 1)
+    assert (refusal.value.code, (await one.rows(2))[0]["requests"]) == ("insufficient_quota", 2)
 
 
 async def test_a_stream_is_priced_by_its_answers_model_and_kinds_and_a_failure_is_free(origin, customers):
@@ -122,12 +125,13 @@ async def test_a_model_with_no_price_is_never_free(origin, customers):
     await one.spent("0.1")
 
 
-async def test_a_client_that_leaves_is_charged_its_reservation_and_holds_nothing(origin, customers):
+async def test_a_client_that_leaves_is_charged_its_time_and_holds_nothing(origin, customers):
     one, _ = customers
     origin.default = completion(gate=asyncio.Event())
     call = asyncio.create_task(one.chat())
     await eventually(lambda: origin.calls)
     assert (await one.account())["limits"]["month"]["held"] == Decimal("0.1")
+    await asyncio.sleep(1.1)
     call.cancel()
     await one.spent("0.1")
 
@@ -171,7 +175,7 @@ async def test_settings_are_in_force_on_every_gateway_within_a_second_and_logged
 
     assert (await two.gateway.api(path, method="DELETE"))["settings"] is None
     await asyncio.sleep(1)
-    assert (await one.chat("dear", max_tokens=5000)).status == 429
+    assert (await one.chat("dear", max_tokens=5000)).status == 400
     logs = "".join(customer.gateway.process.log for customer in customers).splitlines()
     assert sum("changed a tenant's settings" in line and f'"{one.name}"' in line for line in logs) == 3
 
@@ -329,7 +333,7 @@ async def test_the_commands_show_and_change_what_the_api_does(origin, customers)
         "20",
         "100",
         "0.1",
-        "0",
+        *["0"] * 6,
     ]
     await eventually(lambda: ["status", "answer", "chat", "1"] in run("status"))
     await eventually(lambda: "does not persist each change" in one.gateway.process.log)

@@ -138,8 +138,8 @@ async def test_streams_that_a_drain_cuts_are_charged(stack, backend):
     await asyncio.gather(*endless, return_exceptions=True)
     acme = Customer(await stack.up(POLICY, redis=redis), "acme")
     [row] = await acme.rows(10)
-    assert 500 <= row["output_tokens"] <= 900
-    await acme.spent(f"{row['output_tokens'] / 1000:g}")
+    assert (row["output_tokens"], row["estimated_spend"]) == (900, row["spend"])
+    await acme.spent("0.9")
 
 
 async def test_calls_with_no_maximum_fit_a_small_budget_while_money_is_left(stack, backend):

@@ -136,7 +136,8 @@ async def test_the_call_is_cancelled_and_charged_when_the_last_client_has_gone(o
 
 
 async def is_refunded(account):
-    return 0 < await account.spent() < 100
+    """Each call had reserved over 1,000 tokens, and pays 100 for each second that it was open."""
+    return 0 < await account.spent() < 1000
 
 
 async def test_the_official_clients_follow(origin, near, far):

@@ -74,9 +74,9 @@ async def test_openai_chat_streamed(openai, account, origin):
     async def chunks():
         return [chunk async for chunk in await openai.chat.completions.create(**chat_request(stream=True))]
 
-    *texts, _, last = await on_miss_and_hit(origin, sse(*chat_stream(30, "堰 is ", "a weir.")), chunks)
+    *texts, last = await on_miss_and_hit(origin, sse(*chat_stream(30, "堰 is ", "a weir.")), chunks)
     assert "".join(chunk.choices[0].delta.content for chunk in texts) == TEXT["text"]
-    assert last.usage.total_tokens == 30
+    assert (last.choices[0].finish_reason, last.usage) == ("stop", None)
 
     async def assembled():
         async with openai.chat.completions.stream(**chat_request(tools=[FUNCTION])) as stream:
