@@ -3,6 +3,6 @@
 [[ -e $TOOLS/bill/ready ]] && exit
 need python indexers
 say "installing LiteLLM and Google's client"
-{ quietly python -m venv "$TOOLS/bill" && quietly "$TOOLS/bill/bin/pip" install litellm==1.106.12 google-genai; } ||
+{ quietly python -m venv "$TOOLS/bill" && quietly "$TOOLS/bill/bin/pip" install litellm==1.106.12 google-genai==3.12.0; } ||
     fail "could not install litellm and google-genai with pip"
 touch "$TOOLS/bill/ready"

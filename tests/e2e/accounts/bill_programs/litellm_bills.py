@@ -81,6 +81,16 @@ def generate(entry):
     return {"usage": usage, "service_tier": tier or "default"}, litellm.Usage(**usage), tier
 
 
+def omitted(key, entry, usage, tier):
+    """What LiteLLM's own list charges, and its calculator of tokens leaves out."""
+    if "-search-" in key:
+        return max(entry["search_context_cost_per_query"].values())
+    if tier == "priority" and "input_cost_per_audio_token_priority" in entry:
+        surcharge = entry["input_cost_per_audio_token_priority"] - entry["input_cost_per_audio_token"]
+        return surcharge * (usage.prompt_tokens_details.audio_tokens or 0)
+    return 0
+
+
 def main():
     models = {
         key: entry
@@ -101,7 +111,15 @@ def main():
         costs = litellm.cost_per_token(
             model=key, custom_llm_provider=provider, usage_object=usage, service_tier=tier
         )
-        calls.append({"key": key, "provider": provider, "answer": answer, "tier": tier, "cost": sum(costs)})
+        calls.append(
+            {
+                "key": key,
+                "provider": provider,
+                "answer": answer,
+                "tier": tier,
+                "cost": sum(costs) + omitted(key, models[key], usage, tier),
+            }
+        )
     json.dump({"list": str(LIST), "calls": calls}, sys.stdout)
 
 
