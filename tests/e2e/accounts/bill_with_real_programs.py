@@ -11,7 +11,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 import yaml
-from harness import DIST, ROOT, Answer, eventually, policy, provider, ragweir
+from harness import DIST, ROOT, Answer, billing_provider, eventually, policy, ragweir
 from harness.billing import Customer
 from harness.tenant import route
 from harness.wire import event, sse
@@ -75,8 +75,8 @@ async def test_ten_thousand_calls_cost_what_litellm_says(stack, backend):
 
 
 async def test_langchain_is_charged_the_providers_bill(stack, backend):
-    backend.default = billing = provider.Provider()
-    gateway = await stack.up(provider.POLICY)
+    backend.default = billing = billing_provider.Provider()
+    gateway = await stack.up(billing_provider.POLICY)
     assert await run("indexers", "langchain_chat.py", f"http://{gateway.listen}/v1") == "A low dam.\n" * 2
     totals = await Customer(gateway, "acme").totals(2)
     assert (totals["spend"], totals["estimated_spend"]) == (billing.bills["acme"], 0)

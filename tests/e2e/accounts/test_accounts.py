@@ -131,9 +131,12 @@ async def test_a_client_that_leaves_is_charged_its_time_and_holds_nothing(origin
     call = asyncio.create_task(one.chat())
     await eventually(lambda: origin.calls)
     assert (await one.account())["limits"]["month"]["held"] == Decimal("0.1")
-    await asyncio.sleep(1.1)
+    await asyncio.sleep(0.2)
     call.cancel()
-    await one.spent("0.1")
+    totals = await one.totals(1)
+    # Other tests' calls have set this model's pace.
+    assert 0 < totals["spend"] == totals["estimated_spend"] <= Decimal("0.1")
+    await one.spent(str(totals["spend"]))
 
 
 async def test_budgets_count_tokens_for_each_user_requests_and_all_tenants(site, origin, customers):
@@ -333,7 +336,7 @@ async def test_the_commands_show_and_change_what_the_api_does(origin, customers)
         "20",
         "100",
         "0.1",
-        *["0"] * 6,
+        *["0", "0", "0", "0", "1", "0"],
     ]
     await eventually(lambda: ["status", "answer", "chat", "1"] in run("status"))
     await eventually(lambda: "does not persist each change" in one.gateway.process.log)

@@ -9,7 +9,7 @@ import anthropic
 import openai
 import pytest
 import pytest_asyncio
-from harness import Answer, Backend, eventually, policy, provider, ragweir
+from harness import Answer, Backend, billing_provider, eventually, policy, ragweir
 from harness.billing import Customer, chat_route, completion
 from harness.stack import Stack
 from harness.tenant import new_tenant, route
@@ -59,11 +59,11 @@ async def site(tmp_path_factory):
     async with Backend() as backend, Stack(tmp_path_factory.mktemp("bill"), backend) as stack:
         routes = [
             route | {"limits": ["ample"], "name": f"v1-{route['name']}"}
-            for route in provider.POLICY["routes"]
+            for route in billing_provider.POLICY["routes"]
         ]
         yield (
             await stack.up(
-                POLICY | {"prices": PRICES + provider.PRICES[1:], "routes": POLICY["routes"] + routes}
+                POLICY | {"prices": PRICES + billing_provider.PRICES[1:], "routes": POLICY["routes"] + routes}
             ),
             backend,
         )
@@ -363,7 +363,7 @@ def clients(customer):
 
 
 async def test_the_official_clients_and_agents_on_them_are_charged_the_providers_bill(origin, acme):
-    origin.default = backend = provider.Provider()
+    origin.default = backend = billing_provider.Provider()
     gpt, claude = clients(acme)
     async with gpt, claude:
         for streams in (False, True):
@@ -382,7 +382,7 @@ async def test_the_official_clients_and_agents_on_them_are_charged_the_providers
 
 
 async def test_with_a_tenth_hanging_up_the_total_is_within_a_tenth_of_the_bill(origin, acme):
-    origin.default = backend = provider.Provider(pace=400)
+    origin.default = backend = billing_provider.Provider(pace=400)
     gpt, claude = clients(acme)
 
     async def ask(number):

@@ -117,7 +117,9 @@ class Client:
         prefix = "wasmcustom.ragweir."
         response = await self.http.get(f"http://{self.envoy_admin}/stats", params={"filter": prefix})
         pairs = (line.removeprefix(prefix).split(": ") for line in response.text.splitlines())
-        return {name: int(value) for name, value in pairs if value.isdecimal()}
+        counters = {name: int(value) for name, value in pairs if value.isdecimal()}
+        # A warm Envoy may have these from an earlier gateway.
+        return {name: value for name, value in counters.items() if not name.startswith("unbooked_")}
 
     async def statistic(self, name):
         """The sum of Envoy's statistics whose names end so, less those of its admin interface."""

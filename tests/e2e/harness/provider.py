@@ -1,92 +1,108 @@
-"""A stand-in for OpenAI and Anthropic that keeps its own bill, by arithmetic of its own."""
+"""One account at a provider, which keeps objects as OpenAI's and Anthropic's APIs do.
 
+Like them, it serves any object to whoever has the account's key. It notes each tenant that reached another's.
+"""
+
+import email
+import gzip
+import itertools
 import json
-import random
-from collections import Counter
-from decimal import Decimal
+import re
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
 
 from rig.backend import Answer
 
-from harness.policy import policy
-from harness.wire import DONE, chat_chunk, event, message, sse, typed
+from harness.wire import chat_completion, message, response, sse, typed
 
-PRICES = [
-    {"model": "*", "input": 50, "output": 150},
-    {"model": "gpt-mini", "input": 0.15, "cached_input": 0.075, "output": 0.6},
-    {"model": "claude-small", "input": 1, "cached_input": 0.1, "cache_write": 1.25, "output": 5},
-]
-POLICY = policy(
-    prices=PRICES,
-    limits={"month": {"spend": 100, "each": "month"}},
-    routes=[
-        {"name": name, "match": {"path": path}, "api": api, "limits": ["month"]}
-        for name, path, api in [
-            ("chat", "/v1/chat/completions", "openai-chat"),
-            ("messages", "/v1/messages", "anthropic-messages"),
-        ]
-    ],
-)
-TOOL_CALL = {"id": "call_1", "type": "function", "function": {"name": "level", "arguments": "{}"}}
+ID = re.compile(r"(?:resp|msg|conv|file|vs|chatcmpl|msgbatch|cntr|upload|part)[-_]kept\d+")
+PREFIXES = {
+    "responses": "resp_",
+    "conversations": "conv_",
+    "files": "file-",
+    "vector_stores": "vs_",
+    "completions": "chatcmpl-",
+    "batches": "msgbatch_",
+    "containers": "cntr_",
+    "uploads": "upload_",
+    "parts": "part_",
+}
 
 
-def cost(*counts_and_prices):
-    return sum(count * Decimal(price) for count, price in counts_and_prices) / 1_000_000
+@dataclass
+class Kept:
+    maker: str | None
+    text: str
+    shown: dict = field(default_factory=dict)
+
+
+def body_of(call):
+    """JSON, or a form's fields."""
+    body = gzip.decompress(call.body) if call.headers.get("content-encoding") == "gzip" else call.body
+    kind = call.headers.get("content-type", "")
+    if not kind.startswith("multipart/"):
+        return json.loads(body or "{}")
+    parts = email.message_from_bytes(f"content-type: {kind}\r\n\r\n".encode() + body).get_payload()
+    return {part.get_param("name", header="content-disposition"): part.get_payload() for part in parts}
 
 
 class Provider:
-    """Its models reason unseen. With a `pace` in tokens a second, an answer takes its time."""
+    """A Backend's `default`. An answer's text is its prompt, after that of each object which it names."""
 
-    def __init__(self, pace=None):
-        self.bills, self._pace, self._random = Counter(), pace, random.Random(1)
+    def __init__(self):
+        self.objects, self.trespasses = {}, []
+        self._numbers = itertools.count(1)
+
+    def keep(self, prefix, maker, text=""):
+        id = f"{prefix}kept{next(self._numbers)}"
+        self.objects[id] = Kept(maker, text)
+        return id
 
     def __call__(self, call):
-        asked = call.json
-        plain, cached, written, output = (self._random.randrange(200, 400) for _ in range(4))
-        calls_tool = "tools" in asked and len(asked["messages"]) < 5
-        if call.path.endswith("/messages"):
-            bill = cost((plain, "1"), (cached, "0.1"), (written, "1.25"), (output, "5"))
-            prompt = {
-                "input_tokens": plain,
-                "cache_read_input_tokens": cached,
-                "cache_creation_input_tokens": written,
-            }
-            whole, chunks = anthropics(prompt, output, calls_tool)
-        else:
-            bill = cost((plain, "0.15"), (cached, "0.075"), (output, "0.6"))
-            usage = {
-                "prompt_tokens": plain + cached,
-                "completion_tokens": output,
-                "total_tokens": plain + cached + output,
-                "prompt_tokens_details": {"cached_tokens": cached},
-                "completion_tokens_details": {"reasoning_tokens": output - 4},
-            }
-            whole, chunks = openais(usage, asked, calls_tool)
-        self.bills[call.headers["x-tenant-id"]] += bill
-        delay = output / self._pace if self._pace else 0
-        return sse(*chunks, delay=delay) if asked.get("stream") else Answer(whole, delay=delay)
+        tenant, body = call.headers.get("x-tenant-id"), body_of(call)
+        named = ID.findall(unquote(call.path) + json.dumps(body))
+        if missing := [id for id in named if id not in self.objects]:
+            return Answer({"error": {"message": f"The provider has no {missing[0]}."}}, status=404)
+        self.trespasses += [(tenant, id) for id in named if self.objects[id].maker not in (tenant, None)]
+        *_, before, last = ["", *urlsplit(call.path).path.split("/")]
+        if ID.fullmatch(last):
+            return self._one(call.method, last)
+        if last == "content":
+            return Answer(self.objects[before].text.encode())
+        if call.method == "GET":
+            return Answer({"object": "list", "data": [], "has_more": False})
+        prompt = body.get("file") or body.get("input") or body.get("messages", [{}])[0].get("content")
+        texts = [*(self.objects[id].text for id in named), prompt if isinstance(prompt, str) else ""]
+        return self._make(last, tenant, " ".join(filter(None, texts)), body)
 
+    def _one(self, method, id):
+        if method == "DELETE":
+            del self.objects[id]
+            return Answer({"id": id, "deleted": True})
+        return Answer(self.objects[id].shown)
 
-def openais(usage, asked, calls_tool):
-    head = {"id": "chatcmpl-1", "created": 1, "model": "gpt-mini-2026-07-18"}
-    said = {"tool_calls": [TOOL_CALL | {"index": 0}]} if calls_tool else {"content": "A low dam."}
-    ending = "tool_calls" if calls_tool else "stop"
-    choice = {"index": 0, "message": {"role": "assistant", **said}, "finish_reason": ending}
-    parts = [chat_chunk(role="assistant", **said), chat_chunk(ending)]
-    chunks = [event(json.loads(part[5:]) | head) for part in parts]
-    if (asked.get("stream_options") or {}).get("include_usage"):
-        chunks.append(event(head | {"object": "chat.completion.chunk", "choices": [], "usage": usage}))
-    return head | {"object": "chat.completion", "choices": [choice], "usage": usage}, [*chunks, DONE]
-
-
-def anthropics(prompt, output, calls_tool):
-    model = {"model": "claude-small-20260514"}
-    use = {"type": "tool_use", "id": "toolu_1", "name": "level", "input": {}}
-    block, ending = (use, "tool_use") if calls_tool else ({"type": "text", "text": "A low dam."}, "end_turn")
-    chunks = [
-        typed("message_start", message=message([], None, **prompt, output_tokens=1) | model),
-        typed("content_block_start", index=0, content_block=block),
-        typed("content_block_stop", index=0),
-        typed("message_delta", delta={"stop_reason": ending}, usage={"output_tokens": output}),
-        typed("message_stop"),
-    ]
-    return message([block], ending, **prompt, output_tokens=output) | model, chunks
+    def _make(self, collection, tenant, text, body):
+        if collection == "messages":
+            return Answer(
+                message([{"type": "text", "text": text}], "end_turn", input_tokens=5, output_tokens=5)
+            )
+        if collection == "complete":
+            return Answer({"object": "upload", "file": {"id": self.keep("file-", tenant, text)}})
+        if collection not in PREFIXES:
+            return Answer({"input_tokens": 5, "results": [], "data": []})
+        id = self.keep(PREFIXES[collection], tenant, text)
+        shown = self.objects[id].shown = {"id": id}
+        if collection == "completions":
+            shown |= chat_completion(10, content=text) | {"id": id}
+        if collection == "responses":
+            shown |= response(text, id=id)
+            shown["output"][0]["id"] = self.keep("msg_", tenant, text)
+            if conversation := body.get("conversation"):
+                self.objects[ID.search(str(conversation))[0]].text = text
+            if body.get("stream"):
+                return sse(
+                    typed("response.created", response=shown | {"status": "in_progress", "output": []}),
+                    typed("response.output_item.done", output_index=0, item=shown["output"][0]),
+                    typed("response.completed", response=shown),
+                )
+        return Answer(shown)
