@@ -101,7 +101,7 @@ async def test_reloads_and_a_drain_under_load_drop_no_request_and_lose_no_charge
 async def test_a_reload_takes_a_new_key_set_and_a_second_signal_ends_a_drain(stack, backend, issuer):
     (folder := stack.directory / "next").mkdir()
     successor = Issuer(folder)
-    gateway = await stack.up(edition(0), "--jwks", issuer.jwks, own_process=True)
+    gateway = await stack.up(edition(0, tenant={"claim": "sub"}), "--jwks", issuer.jwks, own_process=True)
     reloader = Reloader(gateway)
 
     async def statuses():
@@ -116,7 +116,7 @@ async def test_a_reload_takes_a_new_key_set_and_a_second_signal_ends_a_drain(sta
 
     # Only Envoy can tell that this one is wrong.
     issuer.jwks.write_text('{"keys": [{"kty": "RSA"}]}')
-    assert "Envoy refused its new `auth` config" in await reloader.reload(edition(1))
+    assert "Envoy refused its new `auth` config" in await reloader.reload(edition(1, tenant={"claim": "sub"}))
     assert edition_of(await gateway.ask(headers=successor.bearer(sub="ann"))) == 0
 
     backend.default = Answer(gate=asyncio.Event())
