@@ -126,7 +126,7 @@ def run_out_of_budget(listen: str, admin: str) -> None:
     def ask(question: str) -> Reply:
         return post(listen, "/v1/ask", KEYS["globex"], {"question": question})
 
-    settings: dict[str, object] = {"limits": {"month": {"spend": 0.25}}}
+    settings: dict[str, object] = {"limits": {"month": {"spend": 0.15}}}
     print("\n7. A budget runs out: globex may spend little this month")
     print(f"   PUT /v1/tenants/globex {json.dumps(settings)}")
     changed = post(admin, "/v1/tenants/globex", os.environ.get("RAGWEIR_ADMIN_TOKEN"), settings, "PUT")
