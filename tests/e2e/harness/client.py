@@ -106,9 +106,14 @@ class Client:
     async def api(self, path, content=None, method=None, **query):
         """A call of the admin API. Amounts stay exact."""
         method = method or ("GET" if content is None else "PUT")
-        response = await self.http.request(
-            method, f"http://{self.admin}/v1/{path}", json=content, params=query
-        )
+
+        async def answered():
+            url = f"http://{self.admin}/v1/{path}"
+            response = await self.http.request(method, url, json=content, params=query)
+            # A bridge that is connecting to Redis again says so, and a read can be repeated.
+            return (response.status_code != 503 or method != "GET") and response
+
+        response = await eventually(answered)
         assert response.status_code == 200, response.text
         return response.json(parse_float=Decimal)
 
