@@ -27,7 +27,6 @@ pub struct Bookkeeper {
     redis: Arc<BooksRedis>,
     store: MemoryStore,
     nearly_spent: NearlySpentCopy,
-    pub is_stopping: AtomicBool,
     /// A flaw: a settlement that Redis has not confirmed within 100 ms is acknowledged all the same.
     pub acknowledges_early: AtomicBool,
 }
@@ -72,7 +71,6 @@ impl Bookkeeper {
             redis: redis.clone(),
             store: store.clone(),
             nearly_spent: NearlySpentCopy::default(),
-            is_stopping: AtomicBool::new(false),
             acknowledges_early: AtomicBool::new(false),
         });
         let copying = keeper.clone();
@@ -115,10 +113,7 @@ impl Bookkeeper {
                 CommandResult::Done(())
             }
             Command::Settings(since) => {
-                let mut news = SettingsNews {
-                    is_stopping: self.is_stopping.load(Ordering::Relaxed),
-                    ..SettingsNews::default()
-                };
+                let mut news = SettingsNews::default();
                 (news.nearly_spent, news.cursor.nearly_spent) =
                     self.nearly_spent.since(since.nearly_spent);
                 CommandResult::Settings(news)
