@@ -42,7 +42,7 @@ INTERNAL := quick-build test-build lint-help e2e-tools
 
 ##@ Try it
 
-demo: quick ## Show a miss, a hit, a purge, a 429, a live stream and a budget, through real Envoy and Redis
+demo: quick ## Show a miss, a hit, a purge, a 429, a live stream, a budget and a failover, through real Envoy and Redis
 	@echo
 	@echo "This build is for trying ragweir out. To put it in front of your own backend, run"
 	@echo '  export PATH="$(DEMO):$$PATH"'

@@ -79,7 +79,8 @@ static_resources:
                               - { name: ":method", string_match: { exact: OPTIONS } }
                               - { name: origin, present_match: true }
                               - { name: access-control-request-method, present_match: true }
-                          route: { cluster: backend }
+                          route:
+                            cluster: backend
                           request_headers_to_remove: ["x-tenant-id"]
                           typed_per_filter_config:
                             auth:
@@ -87,8 +88,10 @@ static_resources:
                               disabled: true
                         - name: backend
                           match: { prefix: / }
-                          # The timeout covers a whole streamed answer, and its default is 15 s.
-                          route: { cluster: backend, timeout: 3600s }
+                          route:
+                            cluster: backend
+                            # The timeout covers a whole streamed answer, and its default is 15 s.
+                            timeout: 3600s
                 # A hit is answered by ragweir, so only the filters before it see every request.
                 http_filters:
                   - name: envoy.filters.http.cors
@@ -132,8 +135,10 @@ static_resources:
                       routes:
                         - name: backend
                           match: { prefix: / }
-                          # The timeout covers a whole streamed answer, and its default is 15 s.
-                          route: { cluster: backend, timeout: 3600s }
+                          route:
+                            cluster: backend
+                            # The timeout covers a whole streamed answer, and its default is 15 s.
+                            timeout: 3600s
                 http_filters:
                   - name: envoy.filters.http.router
                     typed_config:
@@ -304,6 +309,7 @@ bootstrap_extensions:
 stats_config:
   stats_tags:
     - { tag_name: route, regex: '^wasmcustom\.ragweir\.(route\.([^.]+)\.)' }
+    - { tag_name: backend, regex: '^wasmcustom\.ragweir\.backend(\.([^.]+))\.' }
     - { tag_name: outcome, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?outcome(\.([^.]+))' }
     - { tag_name: reason, regex: '^wasmcustom\.ragweir\.route\..*(\.reason\.([^.]+))$' }
     - { tag_name: limit, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?limit(\.([^.]+))\.(?:refusals|queue_[a-z_]+)$' }

@@ -1,15 +1,18 @@
 # Every benchmark has one runner, bench/ragweir_bench.
-BENCH ?= speed
+BENCH ?= speed misses
 RUN_BENCH := $(PYTHON) -m ragweir_bench
 
 # What each needs beside Envoy, Redis and the rig's libraries.
 UNDER_WRK := rust nginx wrk tensorzero bench
 TOOLS_speed := $(UNDER_WRK) bench-chart $(if $(filter 1,$(LITELLM)),litellm)
+TOOLS_misses := $(UNDER_WRK) litellm
 TOOLS_growth := $(UNDER_WRK)
 TOOLS_zipf := $(UNDER_WRK)
 TOOLS_hold := $(UNDER_WRK)
 TOOLS_items := litellm
+TOOLS_affinity := vllm-router
 TOOLS_queue := bench-chart $(if $(findstring --llama-cpp,$(ARGS)),real-model llama-cpp)
+BENCH_TOOLS = $(sort $(foreach name,$(BENCH),$(TOOLS_$(name))))
 FLAGS_speed := --chart $(if $(filter 1,$(LITELLM)),--litellm)
 
 SIMILAR_TOOLS := pgvector-rag $(if $(findstring --pgvector,$(ARGS)),postgres)
@@ -22,10 +25,10 @@ FAST_REPLAY := $(foreach setting,opt-level=3 overflow-checks=false debug-asserti
 
 ##@ Measure
 
-bench: build ## Run a benchmark (BENCH=speed|growth|zipf|hold|items|purge|usage|live|queue ARGS=...)
-	@$(SETUP) envoy redis pytest $(TOOLS_$(BENCH))
-	$(if $(filter wrk,$(TOOLS_$(BENCH))),cargo rustc --locked -p ragweir-reply-only --crate-type cdylib --profile wasm $(WASM32))
-	$(RUN_BENCH) $(BENCH) $(FLAGS_$(BENCH)) $(ARGS)
+bench: build ## Run a benchmark (BENCH=speed|misses|growth|zipf|hold|items|purge|usage|live|queue|affinity ARGS=...)
+	@$(SETUP) envoy redis pytest $(BENCH_TOOLS)
+	$(if $(filter wrk,$(BENCH_TOOLS)),cargo rustc --locked -p ragweir-reply-only --crate-type cdylib --profile wasm $(WASM32))
+	$(foreach name,$(BENCH),$(RUN_BENCH) $(name) $(FLAGS_$(name)) $(ARGS) &&) true
 
 similar-eval: build ## Count hits and mismatches among similar questions (QUESTIONS=FILE)
 	@$(SETUP) envoy redis pytest $(SIMILAR_TOOLS)

@@ -16,6 +16,7 @@ TOOLS_llama_cpp := llm-clients
 TOOLS_ollama := llm-clients ollama
 TOOLS_lightrag := llm-clients lightrag tiktoken
 TOOLS_reindex := indexers
+TOOLS_prompt_caches := llm-clients
 
 .PHONY: test-drill test-conformance schedules fuzz drill neighbours conformance real-programs lightrag
 .PHONY: test-bill test-browser test-install test-envoy-1.36 test-kubernetes test-crds
@@ -58,7 +59,7 @@ conformance: wasm ## Run the store's suite on every supported server and topolog
 	@$(SETUP) redis-servers pytest
 	RAGWEIR_WASM="$(WASM)" $(PYTHON) -m conformance $(SERVERS:%="$(CURDIR)/.tools/servers/%")
 
-real-programs: build ## Run real servers and clients with the gateway (PROGRAMS=llama_cpp|ollama|lightrag|estimator|reindex)
+real-programs: build ## Run real servers and clients with the gateway (PROGRAMS=llama_cpp|ollama|lightrag|estimator|reindex|prompt_caches)
 	@$(SETUP) envoy redis pytest real-model llama-cpp $(sort $(foreach program,$(PROGRAMS),$(TOOLS_$(program))))
 	$(PYTHON) -m real_programs $(PROGRAMS)
 

@@ -16,14 +16,16 @@ from pathlib import Path
 from typing import Any
 
 from rig import ROOT
-from rig.gateway import Up, sample_backend
-from rig.processes import Ended, Launcher, scratch_launcher
+from rig.gateway import Up, sample_backend, start_sample_backend
+from rig.processes import Ended, Launcher, Process, scratch_launcher
+from rig.waiting import until
 
 POLICY = "envoy/api-key.policy.yaml"
 KEYS = {"acme": "acme-demo-key", "globex": "globex-demo-key"}
 QUESTION = "What is the refund policy?"
 SIMULATED_DELAY = 0.5
 IN_FORCE_SECONDS = 1
+CROWD = 30
 # On another worker, a repeat can arrive while the answer is being stored, and is then `collapsed`.
 TOUR_FLAGS = ("--workers=1", "--envoy-log-level=error")
 MISS, HIT = "ragweir; fwd=uri-miss", "ragweir; hit"
@@ -142,6 +144,31 @@ def run_out_of_budget(listen: str, admin: str) -> None:
     show("   What is cached costs nothing, and is still served", ask(QUESTION), HIT)
 
 
+def lose_a_backend(listen: str, admin: str, backend: Process) -> None:
+    def ask(number: int) -> int:
+        if number == CROWD // 2:
+            backend.kill()
+            print("   one backend is killed, with calls open")
+        return post(listen, "/v1/ask", KEYS["acme"], {"question": f"Where is order {number}?"}).status
+
+    def is_counted() -> list[dict[str, Any]]:
+        backends: list[dict[str, Any]] = post(admin, "/v1/backends", token, {}, "GET").content["backends"]
+        return backends if any(one["failovers"] for one in backends) else []
+
+    token = os.environ.get("RAGWEIR_ADMIN_TOKEN")
+    print(f"\n8. A backend dies: acme asks {CROWD} new questions, which two backends share")
+    post(admin, "/v1/tenants/acme", token, {"limits": {"rpm": "unlimited"}}, "PUT")
+    time.sleep(IN_FORCE_SECONDS)
+    with ThreadPoolExecutor(CROWD // 3) as threads:
+        statuses = list(threads.map(ask, range(CROWD)))
+    post(admin, "/v1/tenants/acme", token, {}, "PUT")
+    failovers = sum(one["failovers"] for one in until("the failovers are counted", is_counted))
+    print(
+        f"   {statuses.count(200)} of {CROWD} got a 200. At least {failovers} went on to the other backend."
+    )
+    expect(set(statuses) == {200}, "no request to fail")
+
+
 def progress(step: str) -> None:
     print(f"demo: {step}", file=sys.stderr, flush=True)
 
@@ -176,13 +203,16 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     with until_interrupted() as launcher:
-        progress("starting the sample backend")
-        up = start_gateway(launcher, ROOT / POLICY, sample_backend(launcher, SIMULATED_DELAY))
+        progress("starting two sample backends")
+        doomed = start_sample_backend(launcher, SIMULATED_DELAY)
+        first, second = sample_backend(launcher, SIMULATED_DELAY), doomed.await_addresses()["listen"]
+        up = start_gateway(launcher, ROOT / POLICY, first, f"--backend={second}")
         print(f"\nEnvoy on {up.listen}, with a bridge and Redis. The policy is {POLICY}.")
         print(f"The sample backend retrieves with BM25; its {SIMULATED_DELAY} s delay simulates generation.")
         tour(up.listen, up.admin)
         watch_one_stream(up.listen)
         run_out_of_budget(up.listen, up.admin)
+        lose_a_backend(up.listen, up.admin, doomed)
         print(f"\nThe status page is at http://{up.admin}/")
         if os.environ.get("DEMO_EXIT") != "1":
             print("\nStill running; Ctrl-C stops it. Try your own question:\n")

@@ -82,6 +82,8 @@ const RULES: [(&str, &str, Makes); 57] = [
 
 /// Their body is one file, which names nothing and may be far larger than guards read.
 const UPLOADS: [&str; 2] = ["files", "uploads/{}/parts"];
+/// What these make is later named together with files, as all that lasts is.
+const HOLD_FILES: [&str; 2] = ["containers", "uploads"];
 /// The one POST that changes nothing of the object in its path.
 const SEARCH: &str = "vector_stores/{}/search";
 
@@ -143,6 +145,8 @@ pub struct KnownCall {
     pub makes: Makes,
     pub deletes: Option<Box<[u8]>>,
     pub is_upload: bool,
+    /// It makes something that must be on the same backend as its tenant's files.
+    pub belongs_at_home: bool,
 }
 
 impl ApiCall {
@@ -211,6 +215,7 @@ impl KnownCall {
             makes,
             deletes: deleted.map(|mention| mention.id.clone()),
             is_upload: UPLOADS.contains(&pattern),
+            belongs_at_home: makes == Lasting || HOLD_FILES.contains(&pattern),
             ids,
         })
     }

@@ -20,6 +20,8 @@ pub enum Denial {
     ReadOnly(Box<[u8]>),
     ObjectNotFound(Box<[u8]>),
     TooManyObjects,
+    /// No one backend of its route has all that it names.
+    ObjectsApart,
     Unreadable(Unreadable),
     /// These two have the place where the tenant is expected.
     TenantRequired(String),
@@ -65,6 +67,7 @@ impl Denial {
             Self::Upgrade => (426, Refusal::UpgradeNotSupported),
             Self::NotShared | Self::ReadOnly(_) => (403, Refusal::NotShared),
             Self::ObjectNotFound(_) => (404, Refusal::ObjectNotFound),
+            Self::ObjectsApart => (400, Refusal::ObjectsApart),
             Self::TooManyObjects => (403, Refusal::TooManyObjects),
             Self::Unreadable(Unreadable::TooLarge | Unreadable::TooManyIds) => {
                 (413, Refusal::BodyTooLarge)
@@ -88,6 +91,7 @@ impl Denial {
             Self::ReadOnly(id) => format!("The object \"{}\" is shared, so it may be used but not changed.", text(id)),
             Self::ObjectNotFound(id) => format!("This tenant has no object with the id \"{}\".", text(id)),
             Self::TooManyObjects => "This tenant has too many files, vector stores and conversations. Delete some.".into(),
+            Self::ObjectsApart => "The objects that this request names were made at different backends, or at one that its route does not have.".into(),
             Self::TenantRequired(source) => format!("The request names no tenant (expected in: {source})."),
             Self::TenantInvalid(source) => format!("The tenant ({source}) must be given once, as at most {LONGEST_TENANT} bytes of UTF-8 with no control characters, and cannot be \"*\", \".\" or \"..\"."),
             Self::Suspended => "The tenant is suspended.".into(),

@@ -99,7 +99,7 @@ fn to_value(json: &Json) -> prost_types::Value {
 pub fn explain(policy: &Policy, sample: &Sample) -> Explanation {
     let mut explanation = Explanation::default();
     match request::route(policy, sample, true) {
-        Routing::Routed(routed) if !routed.route.is_exempt() => {
+        Routing::Routed(routed) if !routed.route.is_exempt => {
             explanation.add("route", &routed.route.name);
             if let Err(why) = explanation.add_request(routed, sample) {
                 explanation.add("refused", why);

@@ -142,6 +142,12 @@ impl Headers {
             .collect()
     }
 
+    pub fn without(&self, name: &str) -> Self {
+        self.iter()
+            .filter(|(other, _)| *other != name.as_bytes())
+            .collect()
+    }
+
     pub fn size(&self) -> usize {
         self.text.len()
     }

@@ -57,10 +57,11 @@ pub mod internal {
     pub use crate::metrics::GAUGES;
     pub use crate::outcome::{Bypass, Event, Miss, Outcome, Refusal, Staleness, Tier, Unstored};
     pub use crate::policy::account::withheld_headers;
+    pub use crate::policy::backends::{Backend, Lineup, MOST_BACKENDS, Origin, is_providers_host};
     pub use crate::policy::calls::Purpose;
-    pub use crate::policy::gateway::{Authentication, Backend, GATEWAY_VARIABLE, Gateway};
+    pub use crate::policy::gateway::{Authentication, BackendFlag, GATEWAY_VARIABLE, Gateway};
     pub use crate::policy::limits::{Limit, Quota, Unit};
-    pub use crate::policy::outline::RouteOutline;
+    pub use crate::policy::outline::{Outline, RouteOutline};
     pub use crate::policy::preset::Api;
     pub use crate::policy::route::Route;
     pub use crate::policy::terms::{Settings, Terms};
@@ -73,7 +74,7 @@ pub mod internal {
     };
     pub use crate::time::Time;
     pub use crate::worker::{
-        BodyEdit, CALL_HEADER, Callout, CalloutId, FleetClock, GatewayMemory, HashSecret,
-        LIVE_CLUSTER, LogFields, Setup, TICK,
+        BACKEND_HEADER, BodyEdit, CALL_HEADER, Callout, CalloutId, FleetClock, GatewayMemory,
+        HashSecret, ITINERARY_HEADER, ITINERARY_PROPERTY, LIVE_CLUSTER, LogFields, Setup, TICK,
     };
 }

@@ -45,6 +45,21 @@ pub enum Metric {
     Waiting(usize),
     SlotsInUse(usize),
     WaitedMs(usize),
+    Backend(BackendMetric),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum BackendMetric {
+    Calls,
+    Refusals,
+    /// The refusals after which another backend was asked.
+    Failovers,
+    InputTokens,
+    CachedTokens,
+    PromptCacheSavedMillionths,
+    /// A gauge: at how many workers it rests.
+    Resting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,7 +72,8 @@ pub enum Kind {
 /// One series. [`Counter::name`] spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Counter {
-    route: usize,
+    /// The index of its route, or of its backend.
+    subject: usize,
     metric: Metric,
 }
 
@@ -79,13 +95,13 @@ impl Counters {
     }
 
     pub fn step(&mut self, route: &Route, metric: Metric, amount: i64) {
-        if route.only_guards {
-            return;
+        if !route.only_guards {
+            self.step_for(route.index, metric, amount);
         }
-        let counter = Counter {
-            route: route.index,
-            metric,
-        };
+    }
+
+    pub fn step_for(&mut self, subject: usize, metric: Metric, amount: i64) {
+        let counter = Counter { subject, metric };
         if counter.kind() == Kind::Histogram {
             self.samples.push((counter, amount));
         } else if amount != 0 {
@@ -103,14 +119,20 @@ impl Counters {
 impl Counter {
     pub fn kind(self) -> Kind {
         match self.metric {
-            Metric::Waiting(_) | Metric::SlotsInUse(_) => Kind::Gauge,
+            Metric::Waiting(_)
+            | Metric::SlotsInUse(_)
+            | Metric::Backend(BackendMetric::Resting) => Kind::Gauge,
             Metric::WaitedMs(_) => Kind::Histogram,
             _ => Kind::Counter,
         }
     }
 
     pub fn name(self, policy: &Policy) -> Option<String> {
-        let route = policy.routes.get(self.route)?;
+        if let Metric::Backend(what) = self.metric {
+            let backend = policy.backend_names.get(self.subject)?;
+            return Some(format!("ragweir.backend.{backend}.{}", <&str>::from(what)));
+        }
+        let route = policy.routes.get(self.subject)?;
         let of_limit =
             |index: usize, what| Some(format!("limit.{}.{what}", route.limits.get(index)?.name.0));
         let what = match self.metric {
@@ -127,6 +149,7 @@ impl Counter {
             Metric::Waiting(index) => of_limit(index, "queue_waiting")?,
             Metric::SlotsInUse(index) => of_limit(index, "queue_slots_in_use")?,
             Metric::WaitedMs(index) => of_limit(index, "queue_wait_ms")?,
+            Metric::Backend(_) => return None,
         };
         let mark = route.mode.rules().metric_mark;
         Some(format!("ragweir.route.{}.{mark}{what}", route.name.0))

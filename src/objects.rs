@@ -1,7 +1,7 @@
 //! Objects at the provider: responses, files, conversations and the like. Where the gateway holds the key,
 //! the provider would show any of them to any tenant, so each belongs to the tenant whose call made it.
 //!
-//! This works out what one request does with them. `worker/objects.rs` asks the books whose they are.
+//! This works out what one request does with them. `worker/admission/objects.rs` asks the books whose they are, and where.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,10 @@ pub struct ObjectUse {
     pub references: BTreeMap<ShortDigest, Box<[u8]>>,
     /// None may be another tenant's.
     pub labels: BTreeMap<ShortDigest, Box<[u8]>>,
+    /// It names one of the operator's own too.
+    pub names_shared: bool,
     pub makes: Makes,
+    pub belongs_at_home: bool,
     pub deletes: Option<ShortDigest>,
 }
 
@@ -31,14 +34,13 @@ pub fn check_call(asked: &Asked<'_>) -> Result<(), Denial> {
         return Ok(());
     };
     // What passes within a WebSocket is neither counted nor checked.
-    if asked.headers.has("upgrade") && (account.objects.is_some() || account.passes_only_free_calls)
-    {
+    if asked.headers.has("upgrade") && (account.guards_objects || account.passes_only_free_calls) {
         return Err(Denial::Upgrade);
     }
     if account.passes_only_free_calls && asked.purpose() != Purpose::Free {
         return Err(Denial::NotFree);
     }
-    if account.objects.is_none() {
+    if !account.guards_objects {
         return Ok(());
     }
     let is_opened = route.api == Api::Json && !account.passes_only_free_calls;
@@ -78,17 +80,20 @@ impl ObjectUse {
                 Makes::IfAsked => Makes::Parts,
                 makes => makes,
             },
+            belongs_at_home: call.belongs_at_home,
             deletes: call.deletes.as_deref().map(object_digest),
             ..Self::default()
         };
         let in_body = in_body.iter().flat_map(|body| &body.ids);
         for Mention { id, usage } in call.ids.iter().chain(&in_query.ids).chain(in_body) {
             match (usage, shared.include(id)) {
-                (Usage::Change, true) => return Err(Denial::ReadOnly(id.clone())),
-                (_, true) => None,
-                (Usage::Label, false) => used.labels.insert(object_digest(id), id.clone()),
-                (_, false) => used.references.insert(object_digest(id), id.clone()),
-            };
+                (Usage::Change, true) if asked.route.guards_objects() => {
+                    return Err(Denial::ReadOnly(id.clone()));
+                }
+                (_, true) => used.names_shared = true,
+                (Usage::Label, false) => _ = used.labels.insert(object_digest(id), id.clone()),
+                (_, false) => _ = used.references.insert(object_digest(id), id.clone()),
+            }
         }
         match used.references.len() + used.labels.len() > MOST_MENTIONS {
             true => Err(Denial::Unreadable(Unreadable::TooManyIds)),

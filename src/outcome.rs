@@ -85,6 +85,7 @@ pub enum Refusal {
     NotShared,
     ObjectNotFound,
     TooManyObjects,
+    ObjectsApart,
     RateLimitExceeded,
     InsufficientQuota,
     ModelNotPriced,

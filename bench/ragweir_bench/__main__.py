@@ -10,7 +10,7 @@ from pathlib import Path
 from rig import ROOT
 from rig.processes import Ended, scratch_launcher
 
-from ragweir_bench import growth, speed, zipf
+from ragweir_bench import growth, misses, nginx, speed, zipf
 from ragweir_bench.checks import Invalid
 from ragweir_bench.lab import Lab
 from ragweir_bench.machine import Cores
@@ -24,6 +24,7 @@ STANDALONE = {
     "usage": "reading usage among 100 and 10,000 tenants",
     "live": "500 clients that follow one stream",
     "queue": "the fair queue, beside refusing and beside a plain line",
+    "affinity": "how much of a trace's prompts several backends can reuse, beside vllm-router",
     "similar": "hits and mismatches among similar questions",
 }
 REPLY_ONLY = TARGET / "wasm32-unknown-unknown/wasm/ragweir_reply_only.wasm"
@@ -60,6 +61,12 @@ def arguments() -> argparse.Namespace:
     flags.add_argument("--seconds", type=positive, default=2, help="for each row in each round")
     flags.add_argument("--chart", action="store_true", help="also draw speed.svg")
 
+    flags = commands.add_parser("misses", parents=[reported], help="the CPU and the delay of a call")
+    flags.add_argument("--calls", nargs="+", choices=misses.CALLS, default=list(misses.CALLS))
+    flags.add_argument("--gateways", nargs="+", choices=misses.GATEWAYS, default=list(misses.GATEWAYS))
+    flags.add_argument("--against", type=build, metavar="DIST", help="measure this build of ragweir too")
+    flags.add_argument("--rounds", type=positive, default=7)
+
     flags = commands.add_parser("hold", parents=[common], help="keep one row under load, for a profiler")
     flags.add_argument("row", choices=speed.ROWS)
     flags.add_argument("--seconds", type=positive, default=30)
@@ -81,11 +88,13 @@ def arguments() -> argparse.Namespace:
 
 def main(given: argparse.Namespace) -> None:
     with scratch_launcher(given.logs) as launcher:
-        lab = Lab(launcher, Cores.divide(), given.dist, REPLY_ONLY.resolve())
+        lab = Lab(launcher, Cores.divide(), given.dist, REPLY_ONLY.resolve(), nginx.start_backend)
         match given.command:
             case "speed":
                 rows = given.rows + ["litellm"] * given.litellm
                 speed.run(lab, rows, given.against, given.rounds, given.seconds, given.out, given.chart)
+            case "misses":
+                misses.run(lab, given.calls, given.gateways, given.against, given.rounds, given.out)
             case "hold":
                 speed.hold(lab, speed.ROWS[given.row], given.row, given.seconds)
             case "growth":

@@ -15,7 +15,6 @@ from rig.servers import Servers
 from rig.waiting import fetch
 
 from ragweir_bench.lab import Lab, Subject
-from ragweir_bench.nginx import start_backend
 from ragweir_bench.traffic import ANSWER
 
 POLICY = Path(__file__).with_name("policy.yaml")
@@ -65,7 +64,7 @@ def scrape(url: str, patterns: list[tuple[re.Pattern[str], str]]) -> Counter[str
 
 
 def ragweir(lab: Lab, redis_memory: str = "2gb", sealed: bool = False, **policy: object) -> Subject:
-    backend = start_backend(lab)
+    backend = lab.start_backend(lab)
     redis = Servers(lab.launcher).start(f"maxmemory {redis_memory}")
     redis.wait()
     key = {"RAGWEIR_ENCRYPTION_KEY": secrets.token_hex(32)} if sealed else {}
@@ -81,7 +80,7 @@ def ragweir(lab: Lab, redis_memory: str = "2gb", sealed: bool = False, **policy:
 
 def baseline(lab: Lab, replacement: Callable[[Config, dict[str, Any]], list[dict[str, Any]]]) -> Subject:
     """`replacement` is given ragweir's filter, and returns the filters that take its place."""
-    backend = start_backend(lab)
+    backend = lab.start_backend(lab)
     config = Config(lab, backend.address, bridge=backend.address)
     clusters = config.resources["clusters"]
     clusters.remove(named("ragweir_bridge", clusters))
@@ -105,11 +104,13 @@ def direct_response(lab: Lab) -> Subject:
     return baseline(lab, buffer)
 
 
-def reply_only(lab: Lab) -> Subject:
+def reply_only(lab: Lab, answer: str = ANSWER) -> Subject:
+    """With no `answer`, that filter copies the bodies and passes them on."""
+
     def other_module(config: Config, wasm: dict[str, Any]) -> list[dict[str, Any]]:
         plugin = wasm["typed_config"]["config"]
         plugin["vm_config"]["code"]["local"]["filename"] = str(lab.reply_only)
-        plugin["configuration"]["value"] = ANSWER
+        plugin["configuration"]["value"] = answer
         return [wasm]
 
     if not lab.reply_only.is_file():

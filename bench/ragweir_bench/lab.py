@@ -15,11 +15,20 @@ from ragweir_bench.machine import Cores
 
 
 @dataclass(frozen=True)
+class Backend:
+    process: Process
+    address: str
+    counters: Callable[[], Counter[str]]
+
+
+@dataclass(frozen=True)
 class Lab:
     launcher: Launcher
     cores: Cores
     dist: Path
     reply_only: Path
+    start_backend: Callable[["Lab"], Backend]
+    """Each subject gets one of its own."""
 
     @contextmanager
     def apart(self) -> Iterator["Lab"]:

@@ -7,7 +7,6 @@ from rig.processes import free_port
 from rig.servers import Servers
 
 from ragweir_bench.lab import Lab, Subject
-from ragweir_bench.nginx import start_backend
 from ragweir_bench.traffic import API_KEY, MODEL
 
 # The first keeps it from downloading a price list as it starts.
@@ -15,7 +14,7 @@ ENVIRONMENT = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTI
 
 
 def redis_cache(lab: Lab) -> Subject:
-    backend = start_backend(lab)
+    backend = lab.start_backend(lab)
     redis = Servers(lab.launcher).start()
     redis.wait()
     model = {"model": f"openai/{MODEL}", "api_base": f"http://{backend.address}/v1", "api_key": API_KEY}

@@ -54,6 +54,12 @@ def cpu_seconds(parts: Mapping[str, Process]) -> dict[str, float]:
     return seconds | {"wrk": ended.ru_utime + ended.ru_stime}
 
 
+def exact_cpu_seconds(process: Process) -> float:
+    """In nanoseconds' precision, where `cpu_seconds` counts hundredths. It leaves out threads that have ended."""
+    tasks = Path(f"/proc/{process.popen.pid}/task").iterdir()
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
 def idle_seconds(cores: Cores) -> dict[str, float]:
     """So far, as the mean of each group's cores."""
     idle = [core.idle + getattr(core, "iowait", 0) for core in psutil.cpu_times(percpu=True)]

@@ -49,6 +49,22 @@ class Sample:
     counted: dict[str, int]
 
 
+def worker_threads(subject: Subject) -> list[int]:
+    threads = machine.threads(subject.parts["gateway"])
+    workers = [thread for thread, name in threads.items() if subject.worker_name in (None, name)]
+    if not workers:
+        raise Invalid(f"no thread is named {subject.worker_name}")
+    return workers
+
+
+def pin(subject: Subject, cores: machine.Cores) -> None:
+    for part in subject.parts.values():
+        for thread in machine.threads(part):
+            machine.pin(thread, cores.others)
+    for thread in worker_threads(subject):
+        machine.pin(thread, [cores.gateway])
+
+
 class Running:
     def __init__(self, lab: Lab, name: str, row: Row) -> None:
         self.lab, self.name, self.row = lab, name, row
@@ -58,20 +74,6 @@ class Running:
     def await_ready(self) -> None:
         for wait in self.subject.waits:
             wait()
-
-    def worker_threads(self) -> list[int]:
-        threads = machine.threads(self.subject.parts["gateway"])
-        workers = [thread for thread, name in threads.items() if self.subject.worker_name in (None, name)]
-        if not workers:
-            raise Invalid(f"{self.name}: no thread is named {self.subject.worker_name}")
-        return workers
-
-    def pin(self) -> None:
-        for part in self.subject.parts.values():
-            for thread in machine.threads(part):
-                machine.pin(thread, self.lab.cores.others)
-        for thread in self.worker_threads():
-            machine.pin(thread, [self.lab.cores.gateway])
 
     def warm_up(self) -> None:
         """Fills the caches, reads one answer, and lets the runtimes and pools reach their steady state."""
@@ -143,7 +145,7 @@ def start(lab: Lab, rows: Mapping[str, Row]) -> list[Running]:
     running = [Running(lab, name, row) for name, row in rows.items()]
     for each in running:
         each.await_ready()
-        each.pin()
+        pin(each.subject, lab.cores)
     machine.pin(os.getpid(), lab.cores.others)
     return running
 

@@ -4,14 +4,14 @@ The stand-in backend of the tests is slower than Envoy, so it would set the pace
 """
 
 import grp
+import itertools
 import os
 from collections import Counter
-from dataclasses import dataclass
 
 from rig.processes import Process, free_port
 from rig.waiting import fetch, until
 
-from ragweir_bench.lab import Lab, Subject
+from ragweir_bench.lab import Backend, Lab, Subject
 from ragweir_bench.traffic import ANSWER
 
 # One process, so that its id is enough to pin it, to read its CPU time and to end it.
@@ -62,19 +62,6 @@ CACHE = """
 """
 
 
-@dataclass
-class Backend:
-    process: Process
-    address: str
-    status_reads: int = 0
-
-    def counters(self) -> Counter[str]:
-        requests = int(fetch(f"http://{self.address}/status").splitlines()[2].split()[2])
-        # nginx counts these reads as requests too.
-        self.status_reads += 1
-        return Counter(backend=requests - self.status_reads)
-
-
 def start_nginx(lab: Lab, http: str, **values: str) -> tuple[Process, str]:
     port = free_port()
     name, address = f"nginx-{port}", f"127.0.0.1:{port}"
@@ -86,9 +73,14 @@ def start_nginx(lab: Lab, http: str, **values: str) -> tuple[Process, str]:
 
 
 def start_backend(lab: Lab) -> Backend:
-    backend = Backend(*start_nginx(lab, BACKEND, answer=ANSWER))
-    until("the backend answers", backend.process.while_running(backend.counters))
-    return backend
+    def counters() -> Counter[str]:
+        requests = int(fetch(f"http://{address}/status").splitlines()[2].split()[2])
+        # nginx counts these reads as requests too.
+        return Counter(backend=requests - next(status_reads))
+
+    (process, address), status_reads = start_nginx(lab, BACKEND, answer=ANSWER), itertools.count(1)
+    until("the backend answers", process.while_running(counters))
+    return Backend(process, address, counters)
 
 
 def proxy_cache(lab: Lab) -> Subject:

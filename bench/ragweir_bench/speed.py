@@ -9,7 +9,7 @@ from statistics import median
 
 from ragweir_bench import checks, envoy, litellm, machine, nginx, tensorzero
 from ragweir_bench.lab import Lab, version
-from ragweir_bench.measure import Row, Running, Sample, interleave, start
+from ragweir_bench.measure import Row, Running, Sample, interleave, start, worker_threads
 from ragweir_bench.report import Figure, Spread, gateway_cpu, met, publish, ratio, setting, table, throughput
 from ragweir_bench.traffic import new_questions, prompts_of_new_users, repeated_prompts, repeated_questions
 
@@ -235,7 +235,10 @@ def hold(lab: Lab, row: Row, name: str, seconds: int) -> None:
     (running,) = start(lab, {name: row})
     running.warm_up()
     pids = " ".join(f"{part}={process.popen.pid}" for part, process in running.subject.parts.items())
-    print(f"ready {pids} worker={running.worker_threads()[0]} listen={running.subject.address}", flush=True)
+    print(
+        f"ready {pids} worker={worker_threads(running.subject)[0]} listen={running.subject.address}",
+        flush=True,
+    )
     sample = running.measure(seconds)
     cpu = ", ".join(f"{part} {us:.1f}" for part, us in sample.cpu_us.items())
     print(f"{sample.per_second:,.0f} requests/s; µs of CPU for each: {cpu}")

@@ -8,10 +8,11 @@ from pathlib import Path
 from rig.servers import Servers
 
 from ragweir_bench.lab import Lab, Subject
-from ragweir_bench.nginx import start_backend
 from ragweir_bench.traffic import MODEL, Traffic, chat, request
 
 CHAT_PATH = "/openai/v1/chat/completions"
+# It caches only what a request asks it to.
+MEMBERS = {"model": f"tensorzero::model_name::{MODEL}", "tensorzero::cache_options": {"enabled": "on"}}
 # Its own benchmark turns observability off too.
 CONFIG = """
 [gateway]
@@ -33,13 +34,12 @@ ENVIRONMENT = {"TOKIO_WORKER_THREADS": "1", "RUST_LOG": "error"}
 
 
 def repeated_questions(count: int) -> Traffic:
-    """As large as the other rows' requests. It caches only what a request asks it to."""
-    members = {"model": f"tensorzero::model_name::{MODEL}", "tensorzero::cache_options": {"enabled": "on"}}
-    return Traffic([request(chat(number, members=members), path=CHAT_PATH) for number in range(count)])
+    """As large as the other rows' requests."""
+    return Traffic([request(chat(number, members=MEMBERS), path=CHAT_PATH) for number in range(count)])
 
 
 def redis_cache(lab: Lab) -> Subject:
-    backend = start_backend(lab)
+    backend = lab.start_backend(lab)
     redis = Servers(lab.launcher).start()
     redis.wait()
     config = lab.launcher.write("tensorzero.toml", CONFIG % {"model": MODEL, "backend": backend.address})

@@ -4,6 +4,7 @@
 //! optional parts, each of which is a module here and one line in `server.rs`.
 
 mod accounts;
+mod backends;
 mod erasure;
 mod items;
 mod options;

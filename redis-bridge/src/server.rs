@@ -8,6 +8,7 @@ use ragweir_bridge_core::{Bridge, BridgeState, Ports, RedisStore};
 use ragweir_protocol::SECRET_VARIABLE;
 
 use crate::accounts::Bookkeeper;
+use crate::backends::Backends;
 use crate::erasure::Erasure;
 use crate::items::Items;
 use crate::options::Options;
@@ -46,6 +47,7 @@ impl Server {
         let bridge = Bridge::of(state.clone())
             .with(Arc::new(bookkeeper))
             .with(Arc::new(Queues::new(state.clone())))
+            .with(Arc::new(Backends(state.clone())))
             .with(Arc::new(Items(state.clone())))
             .with(Arc::new(Relay::new(state.clone(), &secret)))
             .with(Arc::new(similar))

@@ -9,6 +9,7 @@ mod demands;
 mod form;
 mod mentions;
 mod scanner;
+mod start;
 mod unreadable;
 
 use std::rc::Rc;
@@ -19,10 +20,11 @@ pub use self::demands::Demands;
 use self::mentions::MentionReader;
 pub use self::mentions::{MOST_MENTIONS, Mention, Mentions, Usage, mentions_in_query};
 pub use self::scanner::{BodyScanner, Scanned};
+use self::start::StartReader;
 pub use self::unreadable::Unreadable;
 use crate::forecast::Forecast;
 use crate::json::{Tree, Visitor};
-use crate::policy::Route;
+use crate::policy::{Affinity, Route};
 use crate::tokens::Estimate;
 
 /// The most that guards read, before and after it is inflated.
@@ -35,7 +37,9 @@ pub struct Facts {
     pub model: Option<Rc<str>>,
     /// `None` for a plain request.
     pub demands: Option<Rc<Demands>>,
-    /// Only on a route that guards objects, and if there are any.
+    /// A hash of the prompt's start, on a route that chooses its backend by that.
+    pub start: Option<u64>,
+    /// Only on a route that tracks objects, and if there are any.
     pub mentions: Option<Rc<Mentions>>,
     /// Why the other facts may not be what the backend will read.
     pub doubt: Option<Unreadable>,
@@ -45,6 +49,8 @@ pub struct Facts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
     Nothing,
+    /// It only helps to choose the backend.
+    IfReadable,
     /// The backend's API is not known, so a body that is no JSON may be as it should.
     IfJson,
     Always,
@@ -66,6 +72,7 @@ impl Facts {
             forecast: Forecast::of_prompt(prompt, route),
             model: None,
             demands: None,
+            start: None,
             mentions: None,
             doubt,
         }
@@ -74,7 +81,7 @@ impl Facts {
     /// Why a request with this need must not reach the backend.
     pub fn refusal(&self, need: impl FnOnce() -> Need) -> Option<&Unreadable> {
         self.doubt.as_ref().filter(|doubt| match need() {
-            Need::Nothing => false,
+            Need::Nothing | Need::IfReadable => false,
             Need::IfJson => !matches!(
                 doubt,
                 Unreadable::NotJson
@@ -92,6 +99,7 @@ struct Members {
     cost: CostMembers,
     demands: DemandReader,
     mentions: Option<MentionReader>,
+    start: Option<StartReader>,
 }
 
 impl Members {
@@ -99,7 +107,8 @@ impl Members {
         Self {
             cost: CostMembers::default(),
             demands: DemandReader::default(),
-            mentions: route.guards_objects().then(MentionReader::default),
+            mentions: route.objects.is_some().then(MentionReader::default),
+            start: (route.affinity == Some(Affinity::PromptStart)).then(StartReader::default),
         }
     }
 
@@ -124,6 +133,7 @@ impl Members {
             forecast,
             demands: (demands != Demands::default()).then(|| Rc::new(demands)),
             model: Some(self.cost.into_model()),
+            start: self.start.and_then(StartReader::finish),
             mentions: mentions
                 .filter(|mentions| !mentions.are_none())
                 .map(Rc::new),
@@ -137,18 +147,25 @@ impl Visitor for Members {
         self.cost.member(name);
         self.demands.member(name);
         self.mentions.iter_mut().for_each(|ids| ids.member(name));
+        self.start.iter_mut().for_each(|start| start.member(name));
     }
 
     fn wants_text(&self) -> bool {
         self.cost.wants_text()
             || self.demands.wants_text()
             || self.mentions.as_ref().is_some_and(Visitor::wants_text)
+            || self.start.as_ref().is_some_and(Visitor::wants_text)
+    }
+
+    fn piece(&mut self, piece: &[u8]) {
+        self.start.iter_mut().for_each(|start| start.piece(piece));
     }
 
     fn text(&mut self, text: &[u8]) {
         self.cost.text(text);
         self.demands.text(text);
         self.mentions.iter_mut().for_each(|ids| ids.text(text));
+        self.start.iter_mut().for_each(|start| start.text(text));
     }
 
     fn word(&mut self, word: &[u8]) {
@@ -161,11 +178,15 @@ impl Visitor for Members {
         self.cost.open(is_object);
         self.demands.open(is_object);
         self.mentions.iter_mut().for_each(|ids| ids.open(is_object));
+        self.start
+            .iter_mut()
+            .for_each(|start| start.open(is_object));
     }
 
     fn close(&mut self) {
         self.cost.close();
         self.demands.close();
         self.mentions.iter_mut().for_each(Visitor::close);
+        self.start.iter_mut().for_each(Visitor::close);
     }
 }

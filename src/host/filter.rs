@@ -14,11 +14,13 @@ use crate::answer::Finish;
 use crate::collections::{Map, Seed};
 use crate::denial::Denial;
 use crate::headers::Headers;
-use crate::policy::{Mode, OtherRequests, Policy, ProviderAccount, Route};
+use crate::policy::{Lineup, Mode, OtherRequests, Policy, ProviderAccount, Route};
 use crate::reply::Reply;
 use crate::request::{self, Asked, Incoming, Routing};
 use crate::time::Time;
-use crate::worker::{CallId, CalloutId, Decision, LogFields, Setup, TICK, Worker};
+use crate::worker::{
+    BACKEND_HEADER, CallId, CalloutId, Decision, Itinerary, LogFields, Setup, TICK, Worker,
+};
 
 const LATE_BODY_CHECKS: Duration = Duration::from_secs(1);
 
@@ -28,6 +30,8 @@ pub struct Filter {
     shadows: Shadows,
     /// Streams whose response, if it comes, is to a call with the gateway's key.
     keyed: Map<StreamId, Rc<ProviderAccount>>,
+    /// Of the streams that go to a backend without a call of the worker's.
+    itineraries: Map<StreamId, Itinerary>,
     taps: Taps,
     effects: Vec<Effect>,
     /// A tick old at most, which spares a request a look at the clock.
@@ -56,6 +60,7 @@ impl Filter {
             enforced: Enforced::new(&policy, seed),
             shadows: Shadows::new(seed),
             keyed: seed.map(),
+            itineraries: seed.map(),
             taps: Taps::default(),
             worker: Worker::new(policy, setup),
             effects: Vec::new(),
@@ -87,6 +92,25 @@ impl Filter {
         self.enforced.follows(id)
             || self.shadows.follows(shadow_id(id))
             || self.keyed.contains_key(&id)
+            || self.itineraries.contains_key(&id)
+    }
+
+    /// The backends that a stream is to ask, if it has several. Envoy must know them before it goes on.
+    pub fn itinerary(&mut self, id: StreamId) -> Option<String> {
+        self.itineraries
+            .get(&id)
+            .or_else(|| self.worker.itinerary_of(id))?
+            .header_value()
+    }
+
+    fn pass_unheld(&mut self, clock: impl Fn() -> Time, id: StreamId, lineup: Option<Rc<Lineup>>) {
+        if let Some(lineup) = lineup.filter(|_| self.worker.policy().names_backends()) {
+            self.itineraries.extend(
+                self.worker
+                    .plan_itinerary(clock(), &lineup)
+                    .map(|itinerary| (id, itinerary)),
+            );
+        }
     }
 
     pub fn request_headers(
@@ -123,6 +147,12 @@ impl Filter {
             Routing::Unrouted => {
                 self.keyed
                     .extend(policy.other_account.clone().map(|account| (id, account)));
+                // With a key, Envoy refuses nearly all such requests itself.
+                let lineup = policy
+                    .other_lineup
+                    .clone()
+                    .filter(|_| policy.other_account.is_none());
+                self.pass_unheld(clock, id, lineup);
                 return (RequestAction::Continue, HeaderEdits::default());
             }
         };
@@ -138,7 +168,8 @@ impl Filter {
         incoming: &impl Incoming,
     ) -> (RequestAction, HeaderEdits) {
         let id = request.id;
-        if route.is_exempt() && upload::tenant_by_headers(&route, &headers, incoming).is_empty() {
+        if route.is_exempt && upload::tenant_by_headers(&route, &headers, incoming).is_empty() {
+            self.pass_unheld(clock, id, route.lineup.clone());
             return (RequestAction::Continue, HeaderEdits::default());
         }
         let enforced = match route.mode {
@@ -152,6 +183,11 @@ impl Filter {
                 self.shadows.open(shadow.id, upload, route.is_inspected());
                 self.keyed
                     .extend(route.account.clone().map(|account| (id, account)));
+                self.pass_unheld(
+                    &clock,
+                    id,
+                    route.lineup.clone().filter(|_| route.guard.is_none()),
+                );
                 route.guard.clone()
             }
         };
@@ -265,6 +301,24 @@ impl Filter {
         headers: &Headers,
         ended: bool,
     ) -> HeadersAction {
+        if self.worker.policy().names_backends() {
+            self.worker
+                .backend_answered(now, id, self.itineraries.get_mut(&id), headers);
+            if headers.has(BACKEND_HEADER) {
+                let action = self.screen_response(now, id, &headers.without(BACKEND_HEADER), ended);
+                return action.without(Vec::from([BACKEND_HEADER.to_owned()]));
+            }
+        }
+        self.screen_response(now, id, headers, ended)
+    }
+
+    fn screen_response(
+        &mut self,
+        now: Time,
+        id: StreamId,
+        headers: &Headers,
+        ended: bool,
+    ) -> HeadersAction {
         let account = self.keyed.remove(&id);
         match account.map(|account| self.worker.screen(now, &account, headers)) {
             None => self.begin_response(now, id, headers, ended),
@@ -334,6 +388,7 @@ impl Filter {
             self.shadows.follows(shadow_id(id)),
         );
         self.keyed.remove(&id);
+        self.itineraries.remove(&id);
         self.shadows
             .close(&finish, self.worker.for_stream(shadow_id(id), now));
         self.enforced

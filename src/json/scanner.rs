@@ -432,6 +432,7 @@ impl<V: Visitor> Scanner<V> {
         }
         if self.keep_token && !self.in_name {
             self.search.feed(bytes);
+            self.visitor.piece(bytes);
         }
     }
 

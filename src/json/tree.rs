@@ -143,7 +143,10 @@ impl<'a> Node<'a> {
     /// Members come in the order of their names.
     pub fn visit(self, visitor: &mut impl Visitor) {
         match self.kind() {
-            Kind::Plain | Kind::Decoded if visitor.wants_text() => visitor.text(self.bytes()),
+            Kind::Plain | Kind::Decoded if visitor.wants_text() => {
+                visitor.piece(self.bytes());
+                visitor.text(self.bytes());
+            }
             Kind::Plain | Kind::Decoded => {}
             Kind::Null | Kind::True | Kind::False | Kind::Number => visitor.word(self.bytes()),
             kind @ (Kind::Array | Kind::Object) => {

@@ -8,6 +8,9 @@ pub trait Visitor {
         false
     }
 
+    /// The next piece of a string that is wanted. All of them come before [`Self::text`].
+    fn piece(&mut self, _piece: &[u8]) {}
+
     /// Of a long string, the scanner shows only the start.
     fn text(&mut self, _text: &[u8]) {}
 

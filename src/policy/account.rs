@@ -89,8 +89,8 @@ pub struct ProviderAccount {
     pub pass_headers: Vec<HeaderName>,
     /// The route names no `api`, so nothing could count what a call costs.
     pub passes_only_free_calls: bool,
-    /// `None` if tenants' objects are not kept apart.
-    pub objects: Option<SharedObjects>,
+    /// Whether tenants' objects are kept apart.
+    pub guards_objects: bool,
 }
 
 /// The operator's own objects.
@@ -116,6 +116,17 @@ impl SharedObjects {
         self.0.iter().any(|pattern| pattern.0 == "*")
     }
 
+    /// Without a bare `*`, which says nothing of where an object is.
+    pub fn named(&self) -> Self {
+        Self(
+            self.0
+                .iter()
+                .filter(|pattern| pattern.0 != "*")
+                .cloned()
+                .collect(),
+        )
+    }
+
     pub fn include(&self, id: &[u8]) -> bool {
         self.0.iter().any(|pattern| glob_matches(&pattern.0, id))
     }
@@ -128,7 +139,7 @@ impl ProviderAccount {
             key_variable: key_variable.to_owned(),
             pass_headers,
             passes_only_free_calls: false,
-            objects: None,
+            guards_objects: false,
         }
     }
 

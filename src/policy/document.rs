@@ -108,7 +108,12 @@ impl Document {
                 line = start.line();
                 Some(&child.value)
             });
-        let value = node.map(|node| node.to_value().to_string());
+        // A key may have been pasted into a backend's URL, or in the place of its variable.
+        let is_secret =
+            matches!(fault.place.0.first(), Some(Segment::Field(name)) if name == "backends");
+        let value = node
+            .filter(|_| !is_secret)
+            .map(|node| node.to_value().to_string());
         PolicyError {
             line: line.max(1),
             field: fault.place.to_string(),

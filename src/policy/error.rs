@@ -123,6 +123,7 @@ fn how_to_add(field: &str) -> String {
         "ttl" => "5m",
         "match" => "{ path: /v1/ask }",
         "name" => "ask",
+        "url" => "https://api.openai.com",
         "routes" => "[{ name: ask, match: { path: /v1/ask }, limits: [rpm] }]",
         "max_mismatch" => "1%",
         "hits" => "10",

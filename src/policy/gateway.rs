@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Fault, Location};
-use super::preset::Api;
 use super::source::Source;
 
 /// Holds a [`Gateway`] as JSON, in the filter's environment.
@@ -19,7 +18,7 @@ pub struct Gateway {
     pub authentication: Option<Authentication>,
     /// By the name of a route. The empty name stands for all others.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub backends: BTreeMap<String, Backend>,
+    pub backends: BTreeMap<String, BackendFlag>,
 }
 
 /// How Envoy checks each client before the filter runs.
@@ -34,9 +33,10 @@ pub enum Authentication {
     Any,
 }
 
+/// What `--backend` and `--backend-key` say for one route.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Backend {
+pub struct BackendFlag {
     /// Routes that lead to the same servers have the same number.
     pub server: usize,
     /// The variable that holds its key, if the gateway has one.
@@ -45,29 +45,9 @@ pub struct Backend {
     /// Its host is known to be OpenAI's or Anthropic's, whatever the routes say of its API.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_provider: bool,
-}
-
-impl Gateway {
-    /// Which of `backends` each route goes to. A route that has none follows the first of the same maker's APIs.
-    pub(super) fn backend_names(&self, routes: &[(&str, Option<Api>)]) -> Vec<Option<&str>> {
-        let named = |name: &str| self.backends.get_key_value(name).map(|(name, _)| &**name);
-        let leaders = Vec::from_iter(
-            routes
-                .iter()
-                .filter_map(|(name, api)| Some(((*api)?.maker()?, named(name)?))),
-        );
-        let followed = |api: Option<Api>| {
-            let maker = api?.maker()?;
-            leaders
-                .iter()
-                .find(|(other, _)| *other == maker)
-                .map(|(_, name)| *name)
-        };
-        (routes
-            .iter()
-            .map(|(name, api)| named(name).or(named("")).or_else(|| followed(*api))))
-        .collect()
-    }
+    /// A name for each of its servers, if it has several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
 }
 
 impl Authentication {

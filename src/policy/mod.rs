@@ -2,6 +2,7 @@
 
 pub(crate) mod account;
 mod answer;
+pub(crate) mod backends;
 mod cache;
 pub(crate) mod calls;
 mod condition;
@@ -36,6 +37,8 @@ use serde::Deserialize;
 
 use self::account::ObjectPattern;
 pub(crate) use self::account::{ProviderAccount, SharedObjects};
+pub(crate) use self::backends::{Affinity, Backend, Lineup};
+use self::backends::{Backends, WrittenBackend};
 pub(crate) use self::cache::{Cache, Directive, Fallback, Normalize, OnWaitTimeout};
 pub(crate) use self::calls::Purpose;
 pub(crate) use self::condition::{Condition, End};
@@ -57,7 +60,7 @@ pub(crate) use self::reading::{
     Check, Choices, Listed, Made, Modality, Reading, Report, Runs, Sum, VersionSource,
 };
 pub(crate) use self::route::{OutageMode, Route};
-use self::route::{Served, Surroundings, WrittenRoute};
+use self::route::{Surroundings, WrittenRoute};
 pub(crate) use self::source::{Question, Source};
 pub(crate) use self::terms::Settings;
 pub(crate) use self::tools::Tool;
@@ -84,6 +87,9 @@ struct Written {
     /// credentials as the miss before it. Default: `false`.
     #[serde(default)]
     authenticated: bool,
+    /// The backends that routes can name. If no route names any, all of them share every route's load.
+    #[serde(default)]
+    backends: BTreeMap<Name, WrittenBackend>,
     /// Your own objects at the provider, which every tenant may use in a call and none may change.
     /// `["*"]` lets tenants use and change each other's too. Default: none.
     shared_objects: Option<Several<ObjectPattern>>,
@@ -171,7 +177,12 @@ pub struct Policy {
     pub(crate) has_conversations: bool,
     pub(crate) routes: Vec<Rc<Route>>,
     pub(crate) other_requests: OtherRequests,
-    /// That of the backend which gets the requests that no route takes.
+    /// Those that are written in it.
+    pub(crate) backends: Vec<Rc<Backend>>,
+    /// Of those, and of several that `--backend` gives one route.
+    pub(crate) backend_names: Vec<String>,
+    /// These two are for the requests that no route takes.
+    pub(crate) other_lineup: Option<Rc<Lineup>>,
     pub(crate) other_account: Option<Rc<ProviderAccount>>,
     pub(crate) limits: Vec<Rc<Limit>>,
     pub(crate) prices: Prices,
@@ -223,8 +234,8 @@ impl Policy {
 
     /// For the project's own command. It may change freely.
     #[doc(hidden)]
-    pub fn route_outlines(&self) -> Vec<outline::RouteOutline<'_>> {
-        self.routes.iter().map(|route| outline::of(route)).collect()
+    pub fn outline(&self) -> outline::Outline<'_> {
+        outline::Outline::of(self)
     }
 
     /// The largest that any route reads.
@@ -244,6 +255,10 @@ impl Policy {
 
     fn caches(&self) -> impl Iterator<Item = &Cache> {
         self.routes.iter().flat_map(|route| &route.cache)
+    }
+
+    pub(crate) fn names_backends(&self) -> bool {
+        !self.backend_names.is_empty()
     }
 
     pub(crate) fn has_budgets(&self) -> bool {
@@ -347,9 +362,11 @@ impl Written {
             .require(!self.routes.is_empty(), "there are no routes", fix)?;
         let mut routes: Vec<Rc<Route>> = Vec::new();
         let mut names = BTreeSet::new();
-        let served = Served::each(&self.routes, gateway);
-        for (index, (route, served)) in self.routes.into_iter().zip(served).enumerate() {
-            let route = route.validate(index, &served, &around)?;
+        let choices = Vec::from_iter(self.routes.iter().map(WrittenRoute::choice));
+        let backends = Backends::validate(self.backends, &choices, gateway)?;
+        for (index, (route, served)) in self.routes.into_iter().zip(&backends.by_route).enumerate()
+        {
+            let route = route.validate(index, served, &around)?;
             let unique = names.insert(route.name.clone());
             let at = top.field("routes").item(index).field("name");
             at.require(unique, "another route has this name", "rename one")?;
@@ -371,11 +388,14 @@ impl Written {
                 .any(|cache| cache.conversation.is_some()),
             routes,
             other_requests: self.other_requests,
-            other_account: (gateway
-                .backends
-                .get("")
-                .and_then(|backend| backend.key.as_ref()))
-            .map(|key| Rc::new(ProviderAccount::unguarded(key, Vec::new()))),
+            other_account: (backends
+                .other
+                .as_ref()
+                .and_then(|lineup| lineup.key_variables()))
+            .map(|key| Rc::new(ProviderAccount::unguarded(&key, Vec::new()))),
+            other_lineup: backends.other,
+            backends: backends.written,
+            backend_names: backends.names,
             limits,
             prices,
             time_zone: self.time_zone.map_or("UTC", |zone| zone.0),

@@ -73,6 +73,18 @@ impl Api {
         })
     }
 
+    /// Whether each call sends the conversation so far, which the backend may have in its prompt cache.
+    pub fn is_chat(self) -> bool {
+        matches!(
+            self,
+            Self::OpenaiChat
+                | Self::OpenaiResponses
+                | Self::AnthropicMessages
+                | Self::Gemini
+                | Self::Ollama
+        )
+    }
+
     /// Whether it is the API of a provider that keeps objects for an account.
     pub fn is_providers(self) -> bool {
         matches!(self.maker(), Some(Maker::Openai | Maker::Anthropic))

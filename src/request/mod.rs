@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use memchr::memmem;
-use ragweir_protocol::is_tenant_name;
+use ragweir_protocol::{Hasher, is_tenant_name};
 
 pub use self::freshness::Freshness;
 pub use self::incoming::Incoming;
@@ -163,19 +163,43 @@ impl<'a> Asked<'a> {
     pub fn need(&self) -> Need {
         let route = self.route;
         let is_upload = || matches!(self.api_call(), Some(ApiCall::Known(call)) if call.is_upload);
-        if route.guards_objects() && !is_upload() {
+        let names_objects = route.objects.is_some() && !is_upload();
+        if names_objects && route.guards_objects() {
             return Need::Always;
         }
+        let steers = names_objects
+            || (route.affinity.is_some() && !self.headers.is_upload() && !is_upload());
+        let least = if steers {
+            Need::IfReadable
+        } else {
+            Need::Nothing
+        };
         let has_guards = route.reserves_tokens() || !route.guarded_pointers.is_empty();
         if !has_guards || route.mode == Mode::Shadow || self.headers.has("upgrade") {
-            return Need::Nothing;
+            return least;
         }
         match route.reserves_tokens().then(|| self.purpose()) {
             Some(Purpose::Generates) if route.api != Api::Json => Need::Always,
-            Some(Purpose::Free) if route.guarded_pointers.is_empty() => Need::Nothing,
-            _ if self.headers.is_upload() => Need::Nothing,
+            Some(Purpose::Free) if route.guarded_pointers.is_empty() => least,
+            _ if self.headers.is_upload() => least,
             _ => Need::IfJson,
         }
+    }
+
+    /// A hash that is equal for calls which should go to the same backend, on every gateway.
+    pub fn affinity(&self, tenant: &str, model: &str, facts: &Facts) -> Option<u64> {
+        let value = match self.route.affinity.as_ref()?.source() {
+            Some(source) => Some(self.value(source))
+                .filter(|value| *value != Value::Missing)?
+                .encoded(),
+            None => facts.start?.to_le_bytes().into(),
+        };
+        let digest = Hasher::new("affinity")
+            .field(tenant)
+            .field(model)
+            .field(value)
+            .finish();
+        digest.first_chunk().copied().map(u64::from_le_bytes)
     }
 
     /// What it is in a provider's API. `None` if servers differ on that.

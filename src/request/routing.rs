@@ -96,7 +96,7 @@ pub fn route<'p>(policy: &'p Policy, incoming: &impl Incoming, likely: bool) -> 
         false => Routing::Routed(Routed {
             route,
             headers,
-            is_ambiguous: is_ambiguous && !route.is_exempt(),
+            is_ambiguous: is_ambiguous && !route.is_exempt,
         }),
     }
 }
@@ -179,7 +179,7 @@ fn find<'p>(
         // Some backends take it for an earlier route's path, whose limits it must not slip past.
         let mut earlier = routes().take(exact.map_or(usize::MAX, |route| route.index));
         let nearly_takes = |route: &&Rc<Route>| {
-            !route.is_exempt()
+            !route.is_exempt
                 && route.matcher.target.matches_loosely(segments)
                 && takes_the_rest(route)
         };
@@ -215,7 +215,7 @@ fn parameters<'a>(route: &Route, reading: Segments<'a>) -> Segments<'a> {
 
 /// Of the routes that the readings of a path lead to, one that enforces; and whether they differ.
 fn strictest<'p>(routed: Vec<(&'p Rc<Route>, Segments<'_>)>) -> Option<(&'p Rc<Route>, bool)> {
-    let laxity = |route: &Route| (route.is_exempt(), route.mode);
+    let laxity = |route: &Route| (route.is_exempt, route.mode);
     let (route, parameters) = routed.iter().min_by_key(|(route, _)| laxity(route))?;
     let differs =
         |(other, theirs): &(&Rc<Route>, _)| other.index != route.index || theirs != parameters;

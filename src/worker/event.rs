@@ -8,11 +8,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use ragweir_protocol::{Digest, Ending, Position, Published, Store};
 
+use super::backends::{ITINERARY_HEADER, Itinerary};
 use super::budgets::OverBudget;
 use super::cache::{CachedAnswer, Gap, Vouched};
 use super::effect::{Decision, RequestId};
 use super::embeddings::EmbeddingBatch;
-use super::info::RequestInfo;
+use super::info::{RequestInfo, SavedRequest};
 use super::limits::{Charges, OverLimit};
 use super::link::Completion;
 use super::queue::{QueueName, Ruling};
@@ -22,7 +23,7 @@ use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::items::Vectors;
 use crate::outcome::{Outcome, Overload, Refusal};
-use crate::policy::Route;
+use crate::policy::{Backend, Route};
 use crate::pool::Loan;
 use crate::time::Time;
 
@@ -253,9 +254,22 @@ pub struct Order {
     pub batch: Option<Box<EmbeddingBatch>>,
     /// `None` if each queue granted it a slot at once.
     pub time_in_queue: Option<Duration>,
+    /// The backend that has the objects which it names.
+    pub pinned_to: Option<Rc<Backend>>,
+    /// Once it is sent, if its backends have names.
+    pub itinerary: Option<Itinerary>,
 }
 
 impl Order {
+    /// For a request that the worker sends itself.
+    pub fn headers_to_send(&self, saved: &SavedRequest) -> Headers {
+        let mut headers = saved.headers.clone();
+        if let Some(names) = self.itinerary.as_ref().and_then(Itinerary::header_value) {
+            headers.push(ITINERARY_HEADER, names);
+        }
+        headers
+    }
+
     pub fn client(&self) -> Option<RequestId> {
         match self.sender {
             Sender::Client(request) => Some(request),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use ragweir_protocol::{Consumption, Found};
 
+use super::backends::ITINERARY_HEADER;
 use super::call::UsageRequest;
 use super::effect::{BodyEdit, CALL_HEADER};
 use super::limits::Charges;
@@ -79,7 +80,9 @@ pub struct RequestInfo {
     /// It starts a batch or a job. Known only under a budget of money.
     pub is_deferred: bool,
     pub usage_request: Option<Box<UsageRequest>>,
-    /// Only on a route that guards them.
+    /// Calls with the same one go to the same backend.
+    pub affinity: Option<u64>,
+    /// Only on a route that tracks them.
     pub objects: Option<ObjectUse>,
     pub callers: Vec<String>,
     pub namespaces: Vec<String>,
@@ -118,11 +121,7 @@ impl RequestInfo {
         if let Some(why) = facts.refusal(|| asked.need()) {
             return Err(Denial::Unreadable(why.clone()));
         }
-        let shared = route
-            .account
-            .as_ref()
-            .and_then(|account| account.objects.as_ref());
-        let objects = shared
+        let objects = (route.objects.as_ref())
             .map(|shared| ObjectUse::of(asked, facts.mentions.as_deref(), shared))
             .transpose()?;
         let (forecast, model) = (
@@ -133,6 +132,7 @@ impl RequestInfo {
         let mut info = Self {
             usage_request: UsageRequest::of(asked, forecast, &arrival.tenant, named),
             demands: facts.demands.clone(),
+            affinity: asked.affinity(&arrival.tenant, named, facts),
             is_deferred: route.limits_by(Unit::Spend)
                 && route.calls.is_deferred(asked.method(), asked.path()),
             turn: (route.cache.as_ref()).and_then(|cache| key::turn(asked, cache, &arrival.tenant)),
@@ -294,12 +294,13 @@ fn namespaces(asked: &Asked<'_>) -> Option<Vec<String>> {
 
 impl SavedRequest {
     fn of(asked: &Asked<'_>, charges: &Charges, left_out: &[&str], mut loan: Loan) -> Option<Self> {
-        const SET_ANEW: [&str; 5] = [
+        const SET_ANEW: [&str; 6] = [
             "accept-encoding",
             "content-length",
             "expect",
             "transfer-encoding",
             CALL_HEADER,
+            ITINERARY_HEADER,
         ];
         let Body::Whole(body) = asked.body else {
             return None;

@@ -6,6 +6,7 @@
 
 mod accounts;
 mod admission;
+mod backends;
 mod budgets;
 mod cache;
 mod call;
@@ -36,6 +37,8 @@ use bytes::Bytes;
 use ragweir_protocol::Counts;
 
 use self::accounts::Announcer;
+use self::backends::Preference;
+pub use self::backends::{BACKEND_HEADER, ITINERARY_HEADER, ITINERARY_PROPERTY, Itinerary};
 use self::budgets::Balances;
 pub use self::budgets::GatewayMemory;
 pub use self::cache::HashSecret;
@@ -57,7 +60,7 @@ use crate::collections::{Map, Seed};
 use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::metrics::{Counter, Gauges};
-use crate::policy::{Policy, ProviderAccount, Route};
+use crate::policy::{Lineup, Policy, ProviderAccount, Route};
 use crate::reply::Reply;
 use crate::request::Asked;
 use crate::time::Time;
@@ -315,7 +318,18 @@ impl Worker {
     }
 
     /// The same for a call that the worker has made itself.
-    fn screen_own(&mut self, now: Time, id: CallId, headers: Headers) -> Result<Headers, Headers> {
+    fn screen_own(
+        &mut self,
+        now: Time,
+        id: CallId,
+        mut headers: Headers,
+    ) -> Result<Headers, Headers> {
+        if let Some(itinerary) = self.calls.get_mut(&id).and_then(|call| call.itinerary()) {
+            self.services
+                .balancer
+                .hear(itinerary, &headers, &mut self.services.report, now);
+            headers = headers.without(BACKEND_HEADER);
+        }
         match self
             .calls
             .get(&id)
@@ -333,6 +347,40 @@ impl Worker {
 
     fn call_of(&self, id: RequestId) -> Option<CallId> {
         self.requests.get(&id)?.call()
+    }
+
+    // Backends that have names.
+
+    /// For a request that goes to a backend with no call of the worker's.
+    pub fn plan_itinerary(&mut self, now: Time, lineup: &Rc<Lineup>) -> Option<Itinerary> {
+        let Services {
+            balancer, report, ..
+        } = &mut self.services;
+        balancer.plan(lineup, Preference::LeastLoad, report, now)
+    }
+
+    /// That of a request's call, once that has been admitted.
+    pub fn itinerary_of(&mut self, id: RequestId) -> Option<&Itinerary> {
+        Some(self.calls.get_mut(&self.call_of(id)?)?.itinerary()?)
+    }
+
+    /// `own` is the request's itinerary if it has no call.
+    pub fn backend_answered(
+        &mut self,
+        now: Time,
+        id: RequestId,
+        own: Option<&mut Itinerary>,
+        headers: &Headers,
+    ) {
+        let call = self.call_of(id).and_then(|call| self.calls.get_mut(&call));
+        if let Some(itinerary) = own.or(call
+            .filter(|call| !call.is_live())
+            .and_then(|call| call.itinerary()))
+        {
+            self.services
+                .balancer
+                .hear(itinerary, headers, &mut self.services.report, now);
+        }
     }
 
     // The response to a live call, which passes the tap.
@@ -448,6 +496,7 @@ impl Worker {
         let is_busy = self.has_work()
             || self.services.link.is_waiting()
             || self.has_gaps()
+            || !self.services.balancer.is_idle()
             || !self.services.accounts.are_settled()
             || !self.guards.queues.are_over();
         !is_busy && self.requests.is_empty() && self.flights.is_empty() && self.calls.is_empty()

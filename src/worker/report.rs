@@ -10,7 +10,7 @@ use super::effect::RequestId;
 use crate::advice::Advisor;
 use crate::answer::Obstacle;
 use crate::collections::{Map, Seed};
-use crate::metrics::{Counter, Counters, Metric};
+use crate::metrics::{BackendMetric, Counter, Counters, Metric};
 use crate::outcome::{Event, Outcome, Overload, Unstored};
 use crate::policy::{Policy, Route};
 use crate::time::Time;
@@ -139,6 +139,15 @@ impl Reporter {
 
     pub fn queue(&mut self, route: &Route, metric: Metric, amount: i64) {
         self.counters.step(route, metric, amount);
+    }
+
+    pub fn backend(&mut self, index: usize, metric: BackendMetric, amount: i64) {
+        self.counters
+            .step_for(index, Metric::Backend(metric), amount);
+    }
+
+    pub fn no_hop(&mut self, now: Time) {
+        self.warn_seldom("no hop", now, "Envoy's routes do not lead to the policy's `backends`, so no call fails over: copy them from `ragweir envoy --parts`");
     }
 
     pub fn overloaded(&mut self, tenant: &str, overload: Overload, now: Time) {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use ragweir_protocol::{BATCH_PATH, Command, Consumption, Digest, Ending, Release, WINDOW};
 
 use super::accounts::{Accounts, UsageEntry};
+use super::backends::Balancer;
 use super::cache::Caches;
 use super::call::Paces;
 use super::capacity::Capacity;
@@ -33,6 +34,7 @@ pub struct Services {
     pub cache: Caches,
     pub capacity: Capacity,
     pub accounts: Accounts,
+    pub balancer: Balancer,
     pub paces: Paces,
     pub memory: Rc<dyn GatewayMemory>,
     pub report: Reporter,
@@ -55,6 +57,7 @@ impl Services {
             accounts: Accounts::new(policy.clone(), random.u64(..), setup.own_clock, seed),
             report: Reporter::new(&policy, random.u64(..), seed),
             bridge_headers: bridge_headers(setup.bridge_secret),
+            balancer: Balancer::new(&policy, random.fork()),
             paces: Paces::new(seed),
             memory: setup.memory,
             random,

@@ -20,6 +20,9 @@ impl Worker {
         services.now = now;
         services.capacity.tick(now);
         services.cache.hot.drop_cooled(now);
+        services
+            .balancer
+            .tick(&*services.memory, &mut services.report, now);
         if let Some(line) = services.link.tick(now) {
             services.report.warn(line);
         }
@@ -66,6 +69,7 @@ impl Worker {
     /// Starts nothing new, and sends what it has. For a worker whose policy has been replaced.
     pub fn retire(&mut self) {
         self.services.cache.hot.clear();
+        self.services.balancer.retire();
         self.announcer.retire();
         self.report_and_settle();
     }
@@ -134,8 +138,15 @@ impl Worker {
             cache,
             link,
             now,
+            balancer,
+            policy,
             ..
         } = &mut self.services;
+        if !link.is_down()
+            && let Some(news) = balancer.take_news(policy, *now)
+        {
+            link.tell(Command::BackendNews(news));
+        }
         if let Some(report) = report.take_report(cache.hot.hottest(*now)) {
             link.tell(Command::Report(report));
         }

@@ -390,3 +390,35 @@ fn the_tree_and_the_scanner_agree_on_any_body() {
         oracles::facts(body.as_bytes());
     }
 }
+
+#[test]
+fn a_prompts_start_is_the_same_in_every_turn_and_spelling_of_its_conversation() {
+    let start = |body: &Value| {
+        oracles::facts(body.to_string().as_bytes());
+        scanned(&[], body.to_string().as_bytes(), 5).start
+    };
+    let long = |end: &str| format!("{}{end}", "A weir é\n".repeat(300));
+    let says = |role: &str, content: Value| json!({"role": role, "content": content});
+    let marked = json!([{"type": "text", "text": long("?"), "cache_control": {"type": "ephemeral", "ttl": "1h"}}]);
+    let first = json!({"system": "Be brief.", "messages": [says("user", marked)]});
+    let turns = [
+        says("user", long("?").into()),
+        says("assistant", "Yes.".into()),
+        says("user", "Why?".into()),
+    ];
+    let later =
+        json!({"system": "Be brief.", "messages": turns, "temperature": 1, "metadata": {"a": "b"}});
+    assert!(start(&first).is_some());
+    assert_eq!(start(&first), start(&later));
+    for (member, other) in [
+        ("system", json!("Be long.")),
+        ("tools", json!([{"name": "measure"}])),
+        ("messages", json!([says("user", long("!").into())])),
+        ("prompt_cache_key", json!("k")),
+    ] {
+        let mut changed = later.clone();
+        changed[member] = other;
+        assert_ne!(start(&changed), start(&later), "{member}");
+    }
+    assert_eq!(start(&json!({"model": "m"})), None);
+}

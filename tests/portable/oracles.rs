@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use ragweir::internal::{
-    self, Backend, BodyScanner, Bypass, Cost, EstimateOf, Expected, Facts, Failure, Finish,
+    self, BackendFlag, BodyScanner, Bypass, Cost, EstimateOf, Expected, Facts, Failure, Finish,
     Forecast, Gateway, Headers, Makes, Paths, Pointer, Pool, Purpose, Room, Route, Sample, Scanner,
     Testable, Tree, Unstored, Watcher, canonical, explain, route,
 };
@@ -23,7 +23,7 @@ thread_local! {
             tenant: { cookie: t }, cache: { ttl: 1m, share: [caller, { query: g }], normalize: [case, width, whitespace], \
             time_sensitive: { phrases: [now, 今天], ttl: 1s }, conversation: { id: { body: /s/-1 } } } }";
         let guarded = "{ name: guarded, match: { path: /guarded }, api: openai-responses, tenant: client_ip, limits: [tpm] }";
-        let keyed = Backend { key: Some("KEY".into()), ..Backend::default() };
+        let keyed = BackendFlag { key: Some("KEY".into()), names: vec!["a".into(), "b".into()], ..BackendFlag::default() };
         let gateway = Gateway { backends: [("guarded".into(), keyed)].into(), ..Gateway::default() };
         let routes = format!("{} {sources}, {guarded}", APIS.iter().map(route).collect::<String>());
         let policy = format!("{{ tenant: {{ value: acme }}, limits: {{ tpm: {{ llm_tokens: 9/min }} }}, routes: [{routes}] }}");
@@ -269,7 +269,7 @@ pub fn facts(body: &[u8]) {
         facts
             .doubt
             .is_none()
-            .then_some((facts.forecast, facts.model, facts.mentions))
+            .then_some((facts.forecast, facts.model, facts.mentions, facts.start))
     };
     let shown = body.escape_ascii();
     for headers in [

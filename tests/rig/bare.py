@@ -68,7 +68,7 @@ class Connection:
         self.writer.close()
 
 
-async def connect(addresses: Sequence[str], count: int) -> list[Connection]:
-    """To each address in turn."""
+async def connect(addresses: Sequence[str], count: int, limit: int = 1 << 16) -> list[Connection]:
+    """To each address in turn. `limit` is about how much each reads ahead."""
     places = [addresses[number % len(addresses)].rsplit(":", 1) for number in range(count)]
-    return [Connection(*await asyncio.open_connection(host, port)) for host, port in places]
+    return [Connection(*await asyncio.open_connection(host, port, limit=limit)) for host, port in places]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rig import DIST, ROOT
-from rig.processes import Launcher, Part, environment, free_address
+from rig.processes import Launcher, Part, Process, environment, free_address
 
 ANY_PORTS = tuple(f"--{name}=127.0.0.1:0" for name in ("listen", "admin", "envoy-admin"))
 PGVECTOR_EXAMPLE = ROOT / "examples/pgvector-rag"
@@ -61,7 +61,7 @@ class Up(Part):
     ) -> None:
         if not (keeps_books or any(str(flag).startswith(("--redis", "--data-dir")) for flag in flags)):
             flags = (*flags, "--in-memory")
-        command = (dist / "ragweir", "up", "--policy", policy, "--backend", backend)
+        command = (dist / "ragweir", "up", "--policy", policy, *(("--backend", backend) if backend else ()))
         # SIGTERM would wait for requests, and drain an Envoy that is only borrowed.
         self.process = launcher.run(*command, *flags, env=env, stop_with=signal.SIGINT)
 
@@ -72,10 +72,15 @@ class Up(Part):
         self.envoy_admin = addresses["envoy-admin"]
 
 
+def start_sample_backend(launcher: Launcher, delay: float = 0) -> Process:
+    return launcher.run(
+        sys.executable, ROOT / "examples/sample-backend/server.py", "--port=0", f"--delay={delay}"
+    )
+
+
 def sample_backend(launcher: Launcher, delay: float = 0) -> str:
     """Its address, once it serves."""
-    server = ROOT / "examples/sample-backend/server.py"
-    return launcher.run(sys.executable, server, "--port=0", f"--delay={delay}").await_addresses()["listen"]
+    return start_sample_backend(launcher, delay).await_addresses()["listen"]
 
 
 def pgvector_backend(launcher: Launcher, database: str, corpus: Path) -> str:

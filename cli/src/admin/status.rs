@@ -14,6 +14,16 @@ const QUEUES: [Column; 5] = [
     ("#WAITING", "waiting"),
     ("#RECENT WAIT, MS", "recent_wait_ms"),
 ];
+const BACKENDS: [Column; 8] = [
+    ("BACKEND, IN 24 H", "name"),
+    ("RESTS", "resting"),
+    ("#CALLS", "calls"),
+    ("#REFUSALS", "refusals"),
+    ("#FAILOVERS", "failovers"),
+    ("#INPUT", "input_tokens"),
+    ("#FROM ITS CACHE", "cached_tokens"),
+    ("#SAVED BY THAT", "prompt_cache_saved"),
+];
 const UNCACHED: [Column; 4] = [
     ("NOT CACHED IN 24 H", "reason"),
     ("OF", "of"),
@@ -27,7 +37,7 @@ const REDIS: [Column; 4] = [
     ("PERSISTS", "persists"),
 ];
 
-/// Show the fleet's traffic, spend and savings, why answers were not cached, and Redis's health
+/// Show the fleet's traffic, spend and savings, its backends, why answers were not cached, and Redis's health
 #[derive(clap::Args)]
 pub struct StatusArgs {
     #[command(flatten)]
@@ -38,7 +48,8 @@ impl StatusArgs {
     pub async fn run(self) -> anyhow::Result<()> {
         let admin = self.admin.client()?;
         let get = |path| admin.call::<Fields>(admin.request(Method::GET, &[path]));
-        let (status, queues) = tokio::try_join!(get("status"), get("queues"))?;
+        let (status, queues, backends) =
+            tokio::try_join!(get("status"), get("queues"), get("backends"))?;
 
         let (days, mut month): (Vec<Fields>, Fields) = (status.get("days"), status.get("month"));
         month.set("at", "this month")?;
@@ -47,13 +58,13 @@ impl StatusArgs {
         let columns = [&[(&*day, "at")][..], &TOTALS].concat();
         let mut tables = vec![table(&columns, latest.iter().chain([&month]))];
 
-        let (queues, reasons): (Vec<_>, Vec<_>) = (queues.get("queues"), status.get("uncached"));
-        if !queues.is_empty() {
-            tables.push(table(&QUEUES, &queues));
-        }
-        if !reasons.is_empty() {
-            tables.push(table(&UNCACHED, &reasons));
-        }
+        let lists: [(&[Column], Vec<Fields>); 3] = [
+            (&BACKENDS, backends.get("backends")),
+            (&QUEUES, queues.get("queues")),
+            (&UNCACHED, status.get("uncached")),
+        ];
+        let filled = lists.iter().filter(|(_, rows)| !rows.is_empty());
+        tables.extend(filled.map(|(columns, rows)| table(columns, rows)));
         let redis: Fields = status.get("redis");
         tables.push(table(&REDIS, [&redis]));
         print(&tables.join("\n"))?;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
-use ragweir::internal::Backend;
+use anyhow::{Context, Result, bail, ensure};
+use ragweir::internal::{BackendFlag, MOST_BACKENDS, RouteOutline, is_providers_host};
 use reqwest::header::HeaderName;
 
-use super::provider_key::{self, KeyVariable};
+use super::provider_key::KeyVariable;
 use super::target::Target;
 
 // These are parsed here and not by clap, whose errors quote what was typed.
@@ -14,10 +14,10 @@ use super::target::Target;
 #[command(next_help_heading = "Backends")]
 pub struct BackendArgs {
     /// The RAG or LLM server: HOST:PORT, or an http or https URL whose path goes before each request's.
-    /// With ROUTE= it serves that route. Repeat it to share the load. `ragweir up` needs one, and
-    /// `ragweir envoy` assumes 127.0.0.1:8000
+    /// With ROUTE= it serves that route. Repeat it to share the load. It is short for the policy's
+    /// `backends`. With neither, `ragweir envoy` assumes 127.0.0.1:8000
     #[arg(long = "backend", value_name = "[ROUTE=]TARGET")]
-    pub backends: Vec<String>,
+    backends: Vec<String>,
     /// The environment variable that holds the provider's key, which replaces the client's credentials
     #[arg(long = "backend-key", value_name = "[ROUTE=]VARIABLE")]
     keys: Vec<String>,
@@ -48,26 +48,60 @@ impl BackendFlags {
     }
 
     /// A key with no `ROUTE=` belongs to the backend with none. One provider must not get another's.
-    pub fn key_of(&self, name: &str) -> Option<&KeyVariable> {
+    fn key_of(&self, name: &str) -> Option<&KeyVariable> {
         let takes_default = self.targets_of(name)?.0.is_none() || self.spreads_default_key();
         (self.keys.get(&Some(name.to_owned()))).or(self.keys.get(&None).filter(|_| takes_default))
     }
 
-    pub fn spreads_default_key(&self) -> bool {
+    fn spreads_default_key(&self) -> bool {
         self.keys.contains_key(&None) && !self.targets.contains_key(&None)
     }
 
+    /// A route with a key of its own does not follow another to its backend.
+    pub fn lacks_target(&self, route: &str) -> bool {
+        self.keys.contains_key(&Some(route.to_owned())) && self.targets_of(route).is_none()
+    }
+
+    pub fn need_route_names(&self) -> bool {
+        let is_special = |(route, to): (&Option<String>, &Vec<Target>)| {
+            route.is_some() || to.len() > 1 || !to[0].base_path.is_empty()
+        };
+        !self.keys.is_empty() || self.targets.iter().any(is_special)
+    }
+
+    /// Refuses a flag whose `ROUTE=` is not in the policy.
+    pub fn check_names(&self, routes: &[RouteOutline<'_>]) -> Result<()> {
+        let known = Vec::from_iter(routes.iter().map(|route| route.name));
+        let check = |flag: &str, route: &Option<String>| match route.as_deref() {
+            Some(name) if !known.contains(&name) => {
+                let known = known.join(", ");
+                bail!("{flag}: the policy has no route {name:?}. Its routes: {known}")
+            }
+            _ => Ok(()),
+        };
+        (self.targets.keys()).try_for_each(|route| check("--backend", route))?;
+        (self.keys.keys()).try_for_each(|route| check("--backend-key", route))?;
+        (self.key_headers.keys()).try_for_each(|route| check("--backend-key-header", route))
+    }
+
     /// As the filter is told of them. The empty name stands for all that no flag names.
-    pub fn for_filter(&self) -> BTreeMap<String, Backend> {
+    pub fn for_filter(&self) -> BTreeMap<String, BackendFlag> {
         let backend = |name: &Option<String>| {
             let name = name.clone().unwrap_or_default();
             let (_, targets) = self.targets_of(&name)?;
-            let backend = Backend {
+            let backend = BackendFlag {
                 server: self.targets.values().position(|other| other == targets)?,
                 key: self
                     .key_of(&name)
                     .map(|variable| variable.name().to_owned()),
-                is_provider: targets.iter().any(provider_key::is_at_provider),
+                is_provider: targets
+                    .iter()
+                    .any(|target| is_providers_host(&target.at.host)),
+                names: targets
+                    .iter()
+                    .filter(|_| targets.len() > 1)
+                    .map(Target::name)
+                    .collect(),
             };
             Some((name, backend))
         };
@@ -80,6 +114,12 @@ impl BackendFlags {
 }
 
 impl BackendArgs {
+    pub fn assume(&mut self, target: &str) {
+        if self.backends.is_empty() {
+            self.backends.push(target.to_owned());
+        }
+    }
+
     pub fn parse(&self) -> Result<BackendFlags> {
         let mut targets = ByRoute::<Vec<Target>>::new();
         for (index, flag) in self.backends.iter().enumerate() {
@@ -90,14 +130,18 @@ impl BackendArgs {
             };
             let target = Target::parse(text).with_context(place)?;
             let others = targets.entry(route).or_default();
-            ensure!(
-                others
-                    .iter()
-                    .all(|other| other.base_path == target.base_path),
-                "{}: backends that share a load need the same base path",
-                place()
-            );
             if !others.contains(&target) {
+                let is_distinct = others.iter().all(|other| other.name() != target.name());
+                ensure!(
+                    is_distinct,
+                    "{}: an earlier one has the same host and path",
+                    place()
+                );
+                ensure!(
+                    others.len() < MOST_BACKENDS,
+                    "{}: a route can have at most {MOST_BACKENDS}",
+                    place()
+                );
                 others.push(target);
             }
         }
@@ -108,11 +152,19 @@ impl BackendArgs {
                 .context("write a header's name, such as x-api-key")?
                 .to_string())
         };
-        Ok(BackendFlags {
+        let flags = BackendFlags {
             targets,
             keys: one_each(&self.keys, KeyVariable::parse).context("--backend-key")?,
             key_headers: one_each(&self.key_headers, header).context("--backend-key-header")?,
-        })
+        };
+        let mut unkeyed =
+            (flags.targets.iter()).filter(|(route, _)| !flags.keys.contains_key(route));
+        let first = unkeyed.next().map(|(_, targets)| targets);
+        ensure!(
+            !flags.spreads_default_key() || unkeyed.all(|(_, targets)| Some(targets) == first),
+            "--backend-key: the routes have different backends, so write ROUTE=VARIABLE"
+        );
+        Ok(flags)
     }
 }
 

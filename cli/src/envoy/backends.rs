@@ -1,18 +1,18 @@
-//! Which backend each of the policy's routes goes to, and with which key: Envoy's clusters and routes.
+//! Which backends each of the policy's routes goes to, and with which keys: Envoy's clusters and routes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use ragweir::internal::{Api, RouteOutline, withheld_headers};
+use anyhow::{Context, Result, ensure};
+use ragweir::internal::{Api, Lineup, Outline, RouteOutline, withheld_headers};
 use ragweir::policy::Policy;
 use serde::Serialize;
 
 use super::backend_flags::BackendFlags;
 use super::provider_key::{self, KeyVariable};
+use super::server::Server;
 use super::target::Target;
 
-pub const DEFAULT_CLUSTER: &str = "backend";
 const AUTHORITIES_VARIABLE: &str = "SSL_CERT_FILE";
 /// Beside the policy's `credential_headers`.
 const USUAL_CREDENTIALS: [&str; 6] = [
@@ -26,30 +26,36 @@ const USUAL_CREDENTIALS: [&str; 6] = [
 
 #[derive(Serialize)]
 pub struct Backends {
-    clusters: Vec<Cluster>,
+    clusters: BTreeMap<String, Target>,
     /// The routes that differ from `default`, by name.
     by_route: BTreeMap<String, Destination>,
     default: Option<Destination>,
+    /// Where the hop listener sends each attempt. The first that fits counts.
+    hops: Vec<Hop>,
     /// Whether Envoy needs the filter to tell it each request's route.
     pub needs_route_names: bool,
-    /// What a backend that is sent a key never gets from a client.
+    /// What a route with a key never passes on from a client.
     credentials: BTreeSet<String>,
     /// Only if a backend has TLS.
     authorities: Option<PathBuf>,
 }
 
-#[derive(Serialize)]
-struct Cluster {
-    name: String,
-    targets: Vec<Target>,
-}
-
 #[derive(Clone, PartialEq, Serialize)]
 struct Destination {
+    /// With several, the way leads through the hop listener.
+    stops: Vec<Stop>,
+    /// Only with several.
+    refusals: Vec<u16>,
+    /// Beside credentials. `None` if the gateway holds no key for any stop.
+    withheld: Option<Vec<&'static str>>,
+}
+
+/// One backend, as one route reaches it.
+#[derive(Clone, PartialEq, Serialize)]
+struct Stop {
+    name: String,
     cluster: String,
-    base_path: String,
-    sees_own_host: bool,
-    retries: usize,
+    target: Target,
     key: Option<Key>,
 }
 
@@ -57,74 +63,129 @@ struct Destination {
 struct Key {
     variable: KeyVariable,
     header: String,
-    /// Beside credentials.
-    withheld: Vec<&'static str>,
+}
+
+#[derive(Clone, Serialize)]
+struct Hop {
+    /// Only if that route reaches the backend otherwise than the rest.
+    route: Option<String>,
+    stop: Stop,
+    /// A reload has removed it.
+    is_retired: bool,
 }
 
 impl Backends {
     /// Envoy sets `claim_headers` itself, so they reach every backend.
     pub fn plan(flags: &BackendFlags, policy: &Policy, claim_headers: &[String]) -> Result<Self> {
-        let routes = policy.route_outlines();
-        check_names(flags, &routes)?;
-        let planner = Planner::new(flags, &routes, claim_headers)?;
+        let outline = policy.outline();
+        flags.check_names(&outline.routes)?;
+        let planner = Planner {
+            flags,
+            outline: &outline,
+            claim_headers,
+        };
         let mut by_route = BTreeMap::new();
-        for route in &routes {
-            by_route.insert(route.name.to_owned(), planner.destination_of(route)?);
+        for route in &outline.routes {
+            let lineup = route.lineup.filter(|_| !flags.lacks_target(route.name));
+            let lineup = lineup.with_context(|| {
+                format!("the route `{0}` has no backend: name some in its `backends`, or add --backend {0}=TARGET", route.name)
+            })?;
+            by_route.insert(
+                route.name.to_owned(),
+                planner.destination(Some(route), lineup)?,
+            );
         }
-        planner.check_all_is_used(&by_route)?;
-        let default = planner.default_destination();
+        check_keys_are_used(flags, &by_route)?;
+        let default = outline
+            .other_lineup
+            .map(|lineup| planner.destination(None, lineup))
+            .transpose()?;
+        let stops = by_route.values().chain(&default).flat_map(|to| &to.stops);
+        let clusters =
+            BTreeMap::from_iter(stops.map(|stop| (stop.cluster.clone(), stop.target.clone())));
+        let hops = hops(&by_route, default.as_ref());
         by_route.retain(|_, destination| Some(&*destination) != default.as_ref());
 
-        let named = routes.iter().flat_map(|route| &route.credential_headers);
+        let named = outline
+            .routes
+            .iter()
+            .flat_map(|route| &route.credential_headers);
         let credentials = named.chain(&USUAL_CREDENTIALS);
-        let has_tls = flags.targets.values().flatten().any(|to| to.has_tls);
-        let cluster = |(route, targets): (&Option<String>, &Vec<Target>)| Cluster {
-            name: cluster_name(route.as_deref()),
-            targets: targets.clone(),
-        };
         Ok(Self {
-            clusters: flags.targets.iter().map(cluster).collect(),
+            authorities: clusters
+                .values()
+                .any(|to| to.has_tls)
+                .then(authorities)
+                .transpose()?,
+            clusters,
             by_route,
             default,
-            // From the flags alone, since a reload cannot change it.
-            needs_route_names: !flags.keys.is_empty()
-                || (flags.targets.iter())
-                    .any(|(route, to)| route.is_some() || !to[0].base_path.is_empty()),
+            hops,
+            needs_route_names: flags.need_route_names() || !outline.backends.is_empty(),
             credentials: (credentials.filter(|name| !name.starts_with(':')))
                 .map(|name| name.to_string())
                 .collect(),
-            authorities: has_tls.then(authorities).transpose()?,
         })
     }
 
-    pub fn cluster_names(&self) -> impl Iterator<Item = &str> {
-        self.clusters.iter().map(|cluster| &*cluster.name)
+    /// Requests that began before a reload may still name the backends that it removes.
+    pub fn keep_backends_of(&mut self, earlier: &Self) {
+        let hops = earlier.hops.iter().filter(|hop| !hop.is_retired);
+        let gone = hops.filter(|old| self.hops.iter().all(|new| new.stop.name != old.stop.name));
+        self.hops.extend(Vec::from_iter(gone.map(|hop| Hop {
+            is_retired: true,
+            ..hop.clone()
+        })));
+        let stops = earlier
+            .by_route
+            .values()
+            .chain(&earlier.default)
+            .flat_map(|to| &to.stops);
+        self.clusters
+            .extend(stops.map(|stop| (stop.cluster.clone(), stop.target.clone())));
+        self.authorities = self.authorities.take().or(earlier.authorities.clone());
+    }
+
+    pub fn has_cluster(&self, name: &str) -> bool {
+        self.clusters.contains_key(name)
     }
 
     /// Whether a request that is sent straight to the default cluster arrives as it should.
     pub fn are_direct(&self) -> bool {
-        !self.needs_route_names && self.default.as_ref().is_some_and(|to| !to.sees_own_host)
+        !self.needs_route_names
+            && self
+                .default
+                .iter()
+                .flat_map(|to| &to.stops)
+                .all(|stop| !stop.target.is_url)
     }
 
     /// Set-ups that work, but seldom as their operator hopes.
     pub fn warnings(&self, policy: &Policy) -> Vec<String> {
         let warning = |route: RouteOutline<'_>| {
-            let base_path = &self
+            let stops = &self
                 .by_route
                 .get(route.name)
                 .or(self.default.as_ref())?
-                .base_path;
-            let (_, last) = base_path.rsplit_once('/')?;
-            (route.path.split('/').nth(1) == Some(last)).then(|| {
-                format!(
-                    "the route `{}` reaches its backend as {base_path}{}, since the URL's path goes \
-                     before the request's",
-                    route.name, route.path
-                )
-            })
+                .stops;
+            let is_repeated = |base_path: &&String| {
+                base_path
+                    .rsplit_once('/')
+                    .is_some_and(|(_, last)| route.path.split('/').nth(1) == Some(last))
+            };
+            let base_path = stops
+                .iter()
+                .map(|stop| &stop.target.base_path)
+                .find(is_repeated)?;
+            Some(format!(
+                "the route `{}` reaches its backend as {base_path}{}, since the URL's path goes \
+                 before the request's",
+                route.name, route.path
+            ))
         };
         policy
-            .route_outlines()
+            .outline()
+            .routes
             .into_iter()
             .filter_map(warning)
             .collect()
@@ -133,89 +194,24 @@ impl Backends {
 
 struct Planner<'a> {
     flags: &'a BackendFlags,
+    outline: &'a Outline<'a>,
     claim_headers: &'a [String],
-    /// For each backend, the first route that names its API. Routes that name none follow that one.
-    leaders: BTreeMap<Option<&'a str>, &'a RouteOutline<'a>>,
 }
 
-impl<'a> Planner<'a> {
-    fn new(
-        flags: &'a BackendFlags,
-        routes: &'a [RouteOutline<'a>],
-        claim_headers: &'a [String],
-    ) -> Result<Self> {
-        let mut planner = Self {
-            flags,
-            claim_headers,
-            leaders: BTreeMap::new(),
-        };
-        let (plain, named): (Vec<_>, Vec<_>) = routes.iter().partition(|r| r.api == Api::Json);
-        for route in named.into_iter().chain(plain) {
-            let (owner, _) = planner.backend_of(route)?;
-            planner.leaders.entry(owner).or_insert(route);
-        }
-        let mut unkeyed =
-            (flags.targets.iter()).filter(|(route, _)| !flags.keys.contains_key(route));
-        let first = unkeyed.next().map(|(_, targets)| targets);
-        ensure!(
-            !flags.spreads_default_key() || unkeyed.all(|(_, targets)| Some(targets) == first),
-            "--backend-key: the routes have different backends, so write ROUTE=VARIABLE"
-        );
-        Ok(planner)
-    }
-
-    fn backend_of(&self, route: &RouteOutline<'_>) -> Result<(Option<&'a str>, &'a [Target])> {
-        // A route with a key of its own does not follow another to its backend.
-        let has_own_key = self.flags.keys.contains_key(&Some(route.name.to_owned()));
-        let backend = route
-            .backend
-            .filter(|backend| *backend == route.name || !has_own_key);
-        backend
-            .and_then(|name| self.flags.targets_of(name))
-            .with_context(|| {
-                format!(
-                    "the route `{0}` has no backend: add --backend {0}=TARGET",
-                    route.name
-                )
-            })
-    }
-
-    fn destination_of(&self, route: &RouteOutline<'_>) -> Result<Destination> {
-        let (owner, targets) = self.backend_of(route)?;
-        let speaker = self
-            .leaders
-            .get(&owner)
-            .copied()
-            .filter(|_| route.api == Api::Json);
-        let variable = route.backend.and_then(|name| self.flags.key_of(name));
-        let key = variable
-            .map(|variable| self.key(variable, Some(route), speaker.unwrap_or(route), targets));
-        Ok(Destination::new(owner, targets, key))
-    }
-
-    fn default_destination(&self) -> Option<Destination> {
-        let targets = self.flags.targets.get(&None)?;
-        let keyed = self.flags.keys.get(&None).zip(self.leaders.get(&None));
-        let key = keyed.map(|(variable, leader)| self.key(variable, None, leader, targets));
-        Some(Destination::new(None, targets, key))
-    }
-
-    fn key(
+impl Planner<'_> {
+    /// Without a `route`, it is for the requests that none takes.
+    fn destination(
         &self,
-        variable: &KeyVariable,
         route: Option<&RouteOutline<'_>>,
-        speaker: &RouteOutline<'_>,
-        targets: &[Target],
-    ) -> Key {
-        let names = [
-            route.map(|route| route.name),
-            route.and_then(|route| route.backend),
-            None,
-        ];
-        let chosen = names
+        lineup: &Lineup,
+    ) -> Result<Destination> {
+        let servers = lineup
+            .backends
             .iter()
-            .find_map(|name| self.flags.key_headers.get(&name.map(str::to_owned)));
-        let usual = || provider_key::header_for(speaker.api, &targets[0], &speaker.path).to_owned();
+            .map(|backend| Server::of(backend, self.flags));
+        let stops = servers
+            .map(|server| Ok(self.stop(server?, route)))
+            .collect::<Result<Vec<_>>>()?;
         let is_passed = |name: &&str| {
             route.is_some_and(|route| route.passed_headers.contains(name))
                 || self
@@ -223,67 +219,107 @@ impl<'a> Planner<'a> {
                     .iter()
                     .any(|set| set.eq_ignore_ascii_case(name))
         };
-        Key {
-            variable: variable.clone(),
-            header: chosen.cloned().unwrap_or_else(usual),
-            withheld: withheld_headers().filter(|name| !is_passed(name)).collect(),
+        let has_key = stops.iter().any(|stop| stop.key.is_some());
+        Ok(Destination {
+            refusals: lineup
+                .refusals
+                .iter()
+                .copied()
+                .filter(|_| stops.len() > 1)
+                .collect(),
+            withheld: has_key.then(|| withheld_headers().filter(|name| !is_passed(name)).collect()),
+            stops,
+        })
+    }
+
+    fn stop(&self, server: Server, route: Option<&RouteOutline<'_>>) -> Stop {
+        let header = || {
+            let of_route =
+                route.and_then(|route| self.flags.key_headers.get(&Some(route.name.to_owned())));
+            of_route
+                .or(server.key_header.as_ref())
+                .cloned()
+                .unwrap_or_else(|| {
+                    let speaker = route
+                        .filter(|route| route.api != Api::Json)
+                        .or_else(|| self.leader(&server))
+                        .or(route);
+                    let (api, path) =
+                        speaker.map_or((Api::Json, ""), |speaker| (speaker.api, &speaker.path));
+                    provider_key::header_for(api, &server.target, path).to_owned()
+                })
+        };
+        Stop {
+            key: server.key.clone().map(|variable| Key {
+                variable,
+                header: header(),
+            }),
+            name: server.name,
+            cluster: server.cluster,
+            target: server.target,
         }
     }
 
-    fn check_all_is_used(&self, by_route: &BTreeMap<String, Destination>) -> Result<()> {
-        for route in self.flags.key_headers.keys().flatten() {
-            ensure!(
-                by_route.get(route).is_some_and(|to| to.key.is_some()),
-                "--backend-key-header: the route `{route}` has no --backend-key"
-            );
-        }
-        if let Some(variable) = self.flags.keys.get(&None) {
-            let mut keys = by_route.values().filter_map(|to| to.key.as_ref());
-            ensure!(
-                keys.any(|key| key.variable == *variable),
-                "--backend-key: every route has a backend or a key of its own, so write ROUTE=VARIABLE"
-            );
-        }
-        Ok(())
+    /// The first route to this server that names its API, or else the first at all. Routes that name none follow it.
+    fn leader(&self, server: &Server) -> Option<&RouteOutline<'_>> {
+        let leads_there = |route: &&RouteOutline<'_>| {
+            let mut backends = route.lineup.iter().flat_map(|lineup| &lineup.backends);
+            backends.any(|backend| {
+                Server::of(backend, self.flags).is_ok_and(|other| other.cluster == server.cluster)
+            })
+        };
+        self.outline
+            .routes
+            .iter()
+            .filter(leads_there)
+            .min_by_key(|route| route.api == Api::Json)
     }
 }
 
-impl Destination {
-    fn new(owner: Option<&str>, targets: &[Target], key: Option<Key>) -> Self {
-        let sees_own_host = targets.iter().any(|target| target.is_url);
-        Self {
-            cluster: cluster_name(owner),
-            base_path: targets[0].base_path.clone(),
-            sees_own_host,
-            // A URL's name often has several addresses.
-            retries: match targets.len() {
-                1 if !sees_own_host => 0,
-                count => count.max(2),
-            },
-            key,
+fn hops(by_route: &BTreeMap<String, Destination>, default: Option<&Destination>) -> Vec<Hop> {
+    let destinations = default
+        .map(|to| (None, to))
+        .into_iter()
+        .chain(by_route.iter().map(|(name, to)| (Some(name), to)));
+    let (mut exceptions, mut usual) = (Vec::new(), Vec::<Hop>::new());
+    for (route, to) in destinations.filter(|(_, to)| to.stops.len() > 1) {
+        for stop in &to.stops {
+            let hop = |route: Option<&String>| Hop {
+                route: route.cloned(),
+                stop: stop.clone(),
+                is_retired: false,
+            };
+            match usual.iter().find(|other| other.stop.name == stop.name) {
+                Some(other) if other.stop == *stop => {}
+                Some(_) => exceptions.push(hop(route)),
+                None => usual.push(hop(None)),
+            }
         }
     }
+    [exceptions, usual].concat()
 }
 
-fn cluster_name(route: Option<&str>) -> String {
-    route.map_or(DEFAULT_CLUSTER.into(), |route| {
-        format!("{DEFAULT_CLUSTER}_{route}")
-    })
-}
-
-/// Refuses a flag whose `ROUTE=` is not in the policy.
-fn check_names(flags: &BackendFlags, routes: &[RouteOutline<'_>]) -> Result<()> {
-    let known = Vec::from_iter(routes.iter().map(|route| route.name));
-    let check = |flag: &str, route: &Option<String>| match route.as_deref() {
-        Some(name) if !known.contains(&name) => {
-            let known = known.join(", ");
-            bail!("{flag}: the policy has no route {name:?}. Its routes: {known}")
-        }
-        _ => Ok(()),
-    };
-    (flags.targets.keys()).try_for_each(|route| check("--backend", route))?;
-    (flags.keys.keys()).try_for_each(|route| check("--backend-key", route))?;
-    (flags.key_headers.keys()).try_for_each(|route| check("--backend-key-header", route))
+fn check_keys_are_used(
+    flags: &BackendFlags,
+    by_route: &BTreeMap<String, Destination>,
+) -> Result<()> {
+    for route in flags.key_headers.keys().flatten() {
+        ensure!(
+            by_route.get(route).is_some_and(|to| to.withheld.is_some()),
+            "--backend-key-header: the route `{route}` has no --backend-key"
+        );
+    }
+    if let Some(variable) = flags.keys.get(&None) {
+        let mut keys = by_route
+            .values()
+            .flat_map(|to| &to.stops)
+            .filter_map(|stop| stop.key.as_ref());
+        ensure!(
+            keys.any(|key| key.variable == *variable),
+            "--backend-key: every route has a backend or a key of its own, so write ROUTE=VARIABLE"
+        );
+    }
+    Ok(())
 }
 
 /// The file of certificate authorities that a backend's certificate is checked against.

@@ -7,25 +7,30 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ragweir::internal::{
-    GATEWAY_VARIABLE, Gateway, LIVE_CLUSTER, LIVE_HEADER, LIVE_PATH, NAME_ROUTES_VARIABLE,
-    READY_PATH, ROUTE_HEADER, TAP_CONFIGURATION, UNCLEAR_ROUTE,
+    BACKEND_HEADER, GATEWAY_VARIABLE, Gateway, ITINERARY_HEADER, ITINERARY_PROPERTY, LIVE_CLUSTER,
+    LIVE_HEADER, LIVE_PATH, NAME_ROUTES_VARIABLE, READY_PATH, ROUTE_HEADER, TAP_CONFIGURATION,
+    UNCLEAR_ROUTE,
 };
 use ragweir_protocol::SECRET_VARIABLE;
 use serde::Serialize;
 
 use super::api_keys::ApiKeys;
-use super::backends::{Backends, DEFAULT_CLUSTER};
+use super::backends::Backends;
 use super::endpoint::Endpoint;
 use super::gateway::GatewayArgs;
 use super::gateway_files::GatewayFiles;
+use super::server::DEFAULT_CLUSTER;
 
 const TEMPLATE: &str = concat!(
     include_str!("templates/common.j2"),
     include_str!("templates/backends.j2"),
+    include_str!("templates/failover.j2"),
+    include_str!("templates/routes.j2"),
     include_str!("templates/admin.j2"),
     include_str!("templates/config.j2"),
 );
 const REFRESH_CLUSTER: &str = "ragweir_refresh";
+const HOP_CLUSTER: &str = "ragweir_hop";
 const RELAY_CLUSTER: &str = "ragweir_relay";
 /// Room for what a fast client uploads while the filter waits for the bridge.
 const BUFFER_HEADROOM: usize = 64 << 20;
@@ -85,10 +90,14 @@ pub enum Extent<'a> {
 
 /// A part of the config that a running Envoy can replace without closing a connection.
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Resource {
     Auth,
+    Clusters,
+    Hops,
+    /// For the calls that the filter makes itself.
+    OwnRoutes,
     Routes,
     Ragweir,
 }
@@ -112,7 +121,7 @@ impl Frame {
         if backends.are_direct() {
             refresh_clusters.remove(DEFAULT_CLUSTER);
         }
-        let is_backend = |name: &str| backends.cluster_names().any(|other| other == name);
+        let is_backend = |name: &str| name == HOP_CLUSTER || backends.has_cluster(name);
         ensure!(
             !refresh_clusters.iter().any(|name| is_backend(name)),
             "a refresh that goes straight to a backend's cluster would lack its host, path and key: \
@@ -201,6 +210,7 @@ struct Variables<'a> {
     route_header: &'a str,
     unclear_route: &'a str,
     live: [&'a str; 5],
+    hop: [&'a str; 4],
 }
 
 pub fn render(
@@ -236,6 +246,12 @@ pub fn render(
             LIVE_PATH,
             TAP_CONFIGURATION,
         ],
+        hop: [
+            HOP_CLUSTER,
+            ITINERARY_HEADER,
+            ITINERARY_PROPERTY,
+            BACKEND_HEADER,
+        ],
         frame,
     };
 
@@ -251,7 +267,7 @@ fn filter_variables(
     if files.for_filter != Gateway::default() {
         variables.insert(GATEWAY_VARIABLE, serde_json::to_string(&files.for_filter)?);
     }
-    if files.backends.needs_route_names {
+    if files.flags_need_route_names {
         variables.insert(NAME_ROUTES_VARIABLE, "true".to_owned());
     }
     if let Some(secret) = &deployment.bridge_secret {

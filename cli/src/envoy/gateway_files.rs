@@ -11,6 +11,7 @@ use super::api_keys::{self, ApiKeys};
 use super::backend_flags::BackendFlags;
 use super::backends::Backends;
 use super::gateway::GatewayArgs;
+use super::provider_key::KeyVariable;
 use crate::policy_file::PolicyFile;
 
 const API_KEY_TENANT: &str = "x-tenant-id";
@@ -19,6 +20,7 @@ pub struct GatewayFiles {
     pub policy: PolicyFile,
     /// What the filter is told of the flags.
     pub for_filter: Gateway,
+    pub flags_need_route_names: bool,
     pub api_keys: ApiKeys,
     pub backends: Backends,
     /// The key set's text. Without it, Envoy reads the file itself.
@@ -28,6 +30,7 @@ pub struct GatewayFiles {
 impl GatewayFiles {
     /// `listen` is `None` where the listener is not ours.
     pub fn read(
+        policy_text: String,
         gateway: &GatewayArgs,
         backends: &BackendFlags,
         listen: Option<SocketAddr>,
@@ -39,7 +42,7 @@ impl GatewayFiles {
                 .iter()
                 .map(|(_, header)| header.clone()),
         );
-        let mut for_filter = Gateway {
+        let for_filter = Gateway {
             authentication: match gateway.jwks {
                 Some(_) => Some(Authentication::Jwks(claim_headers.clone())),
                 None => (!api_keys.is_empty())
@@ -47,10 +50,12 @@ impl GatewayFiles {
             },
             backends: backends.for_filter(),
         };
-        let policy = PolicyFile::read_for(&gateway.policy, &for_filter)?;
-        if backends.keys.is_empty() {
-            for_filter.backends.clear();
-        }
+        let policy = PolicyFile::parse(
+            gateway.policy.display().to_string(),
+            policy_text,
+            &for_filter,
+        )?;
+        let flags_need_route_names = backends.need_route_names();
         let backends = Backends::plan(backends, &policy.policy, &claim_headers)?;
         if let Some(listen) = listen {
             check_exposure(&policy.policy, listen)?;
@@ -61,10 +66,34 @@ impl GatewayFiles {
         Ok(Self {
             policy,
             for_filter,
+            flags_need_route_names,
             api_keys,
             backends,
             jwks: None,
         })
+    }
+
+    /// Runs `check` on each variable that is to hold a backend's key, and says where one that fails is named.
+    pub fn check_keys(
+        &self,
+        flags: &BackendFlags,
+        mut check: impl FnMut(&KeyVariable) -> Result<()>,
+    ) -> Result<()> {
+        flags
+            .keys
+            .values()
+            .try_for_each(&mut check)
+            .context("--backend-key")?;
+        self.policy.check_keys(check)
+    }
+
+    /// Where they would change nothing for the filter, a printed config is clearer without them.
+    pub fn forget_plain_flags(&mut self, flags: &BackendFlags) {
+        let has_several = flags.targets.values().any(|targets| targets.len() > 1);
+        if flags.keys.is_empty() && !has_several && self.policy.policy.outline().backends.is_empty()
+        {
+            self.for_filter.backends.clear();
+        }
     }
 
     /// Envoy ignores an update that only names the same file again.
@@ -86,7 +115,7 @@ impl GatewayFiles {
 
 /// Refuses to listen beyond loopback if some route trusts clients that nothing has checked.
 fn check_exposure(policy: &Policy, listen: SocketAddr) -> Result<()> {
-    let routes = policy.route_outlines();
+    let routes = policy.outline().routes;
     match routes
         .iter()
         .find_map(|route| Some((route.name, route.danger?)))

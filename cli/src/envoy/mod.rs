@@ -8,6 +8,7 @@ mod endpoint;
 mod gateway;
 mod gateway_files;
 mod provider_key;
+mod server;
 mod target;
 
 use std::io::Write;
@@ -15,13 +16,16 @@ use std::net::SocketAddr;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use ragweir::policy::Policy;
 
 pub use backend_flags::{BackendArgs, BackendFlags};
 pub use config::{Deployment, Extent, Frame, Resource, render};
 use endpoint::Endpoint;
 pub use gateway::GatewayArgs;
 pub use gateway_files::GatewayFiles;
+pub use provider_key::KeyVariable;
+pub use target::Target;
 
 const USUAL_BACKEND: &str = "127.0.0.1:8000";
 
@@ -53,23 +57,27 @@ pub struct EnvoyArgs {
 }
 
 pub fn run(mut args: EnvoyArgs) -> Result<()> {
-    if args.backends.backends.is_empty() {
-        args.backends.backends.push(USUAL_BACKEND.to_owned());
+    // It may be a pipe, which can be read only once.
+    let text = crate::text_file::read(&args.gateway.policy)?;
+    if Policy::parse(&text).is_ok_and(|policy| policy.outline().backends.is_empty()) {
+        args.backends.assume(USUAL_BACKEND);
     }
     let backends = args.backends.parse()?;
-    for variable in backends.keys.values() {
-        // The config may be for another machine.
-        if !variable.is_set() && variable.looks_like_a_name() {
-            eprintln!("note: {variable} is not set here. Envoy needs it in its environment");
-        } else {
-            variable.value().context("--backend-key")?;
-        }
-    }
-    let files = GatewayFiles::read(
+    let mut files = GatewayFiles::read(
+        text,
         &args.gateway,
         &backends,
         (!args.parts).then_some(args.listen),
     )?;
+    files.check_keys(&backends, |variable| {
+        // The config may be for another machine.
+        if !variable.is_set() && variable.looks_like_a_name() {
+            eprintln!("note: {variable} is not set here. Envoy needs it in its environment");
+            return Ok(());
+        }
+        variable.value().map(drop)
+    })?;
+    files.forget_plain_flags(&backends);
     if files.policy.policy.uses_claims() && args.gateway.jwks.is_none() {
         eprintln!(
             "note: the policy reads claims. Give --jwks, or put your own jwt_authn first, with \

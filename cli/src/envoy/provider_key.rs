@@ -16,12 +16,6 @@ const AZURE_DOMAINS: [&str; 5] = [
     ".azure.us",
     ".cognitive.microsoft.com",
 ];
-const PROVIDERS_DOMAINS: [&str; 4] = [
-    ".anthropic.com",
-    ".openai.azure.com",
-    ".openai.com",
-    ".services.ai.azure.com",
-];
 const AZURE_PATH: &str = "/openai/deployments";
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -74,14 +68,6 @@ impl fmt::Display for KeyVariable {
             false => f.write_str("the variable that it names"),
         }
     }
-}
-
-/// Whether its host is OpenAI's, Anthropic's or Azure's for their models.
-pub fn is_at_provider(target: &Target) -> bool {
-    let host = target.at.host.trim_end_matches('.');
-    PROVIDERS_DOMAINS
-        .iter()
-        .any(|domain| host.ends_with(domain))
 }
 
 /// `path` is the route's, which follows the target's base path.

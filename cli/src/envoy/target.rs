@@ -1,4 +1,4 @@
-//! One server that `--backend` names. No message here quotes the text, since a URL can hold a key.
+//! Where a backend is. No message here quotes the text, since a URL can hold a key.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
@@ -39,7 +39,7 @@ impl Target {
         };
         ensure!(
             url.username().is_empty() && url.password().is_none(),
-            "the URL cannot hold credentials: use --backend-key"
+            "the URL cannot hold credentials: use `key`, or --backend-key"
         );
         ensure!(
             url.query().is_none() && url.fragment().is_none(),
@@ -54,6 +54,14 @@ impl Target {
             has_tls,
             base_path: url.path().trim_end_matches('/').to_owned(),
         })
+    }
+
+    /// For one of several that flags give. It is usable in a metric's name, and in a header.
+    pub fn name(&self) -> String {
+        let is_odd = |c: char| !c.is_ascii_alphanumeric() && c != '-';
+        [&*self.authority, &self.base_path]
+            .concat()
+            .replace(is_odd, "_")
     }
 }
 

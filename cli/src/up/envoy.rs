@@ -1,5 +1,6 @@
 //! Starts Envoy.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::num::NonZeroU16;
 use std::path::Path;
@@ -47,7 +48,7 @@ impl EnvoyOptions {
 pub async fn start(
     config: &str,
     options: EnvoyOptions,
-    variables: Vec<(String, String)>,
+    variables: BTreeMap<String, String>,
     directory: &Path,
     admin: &EnvoyAdmin,
     children: &Children,

@@ -12,6 +12,7 @@ mod signals;
 mod watched;
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
@@ -41,7 +42,6 @@ const REDIS_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[group(id = "up")]
-#[command(mut_arg("backends", |backend| backend.required(true)))]
 pub struct UpArgs {
     #[command(flatten)]
     gateway: GatewayArgs,
@@ -137,15 +137,16 @@ async fn start(
     children: &Children,
 ) -> Result<Gateway> {
     let backends = args.backends.parse()?;
-    let provider_keys = (backends.keys.values())
-        .map(|variable| Ok((variable.name().to_owned(), variable.value()?)))
-        .collect::<Result<Vec<_>>>()
-        .context("--backend-key")?;
     let files = watched::read_files(
         &args.gateway,
         &backends,
         args.listen.unwrap_or(ANY_LOOPBACK_PORT),
     )?;
+    let mut provider_keys = BTreeMap::new();
+    files.check_keys(&backends, |variable| {
+        provider_keys.insert(variable.name().to_owned(), variable.value()?);
+        Ok(())
+    })?;
     if files.policy.policy.uses_claims() && args.gateway.jwks.is_none() {
         warn!("the policy reads claims, and without --jwks no request has any");
     }
@@ -175,7 +176,13 @@ async fn start(
     let envoy = EnvoyAdmin::new(&deployment.admin_socket)?;
     let own_address = deployment.own_address();
     let shown_socket = deployment.admin_socket.display().to_string();
-    let config = WatchedConfig::write(files, (args.gateway, backends), deployment, directory)?;
+    let config = WatchedConfig::write(
+        files,
+        (args.gateway, backends),
+        deployment,
+        provider_keys.keys().cloned().collect(),
+        directory,
+    )?;
     let bridge = tokio::spawn(bridge.run(std::future::pending()));
 
     envoy::start(

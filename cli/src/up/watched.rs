@@ -1,10 +1,11 @@
 //! The parts of Envoy's config that lie in files of their own, and their replacement on SIGHUP.
 //! No listener changes, so no connection closes, and the filter's old copy finishes what it began.
 
-use std::fs;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use tokio::time::timeout;
@@ -16,11 +17,14 @@ use crate::envoy::{
 };
 
 const ENVOY_PATIENCE: Duration = Duration::from_secs(30);
+const WARMING_CLUSTERS: &str = r"^cluster_manager\.warming_clusters$";
 
 pub struct WatchedConfig {
     gateway: GatewayArgs,
     backends: BackendFlags,
     deployment: Deployment,
+    /// The variables whose keys Envoy was given without the space around them.
+    tidied: BTreeSet<String>,
     folder: PathBuf,
     frame: Frame,
     in_force: GatewayFiles,
@@ -32,7 +36,8 @@ pub fn read_files(
     backends: &BackendFlags,
     listen: SocketAddr,
 ) -> Result<GatewayFiles> {
-    GatewayFiles::read(gateway, backends, Some(listen))?.with_jwks_text(gateway)
+    let policy = crate::text_file::read(&gateway.policy)?;
+    GatewayFiles::read(policy, gateway, backends, Some(listen))?.with_jwks_text(gateway)
 }
 
 impl WatchedConfig {
@@ -40,6 +45,7 @@ impl WatchedConfig {
         files: GatewayFiles,
         (gateway, backends): (GatewayArgs, BackendFlags),
         deployment: Deployment,
+        tidied: BTreeSet<String>,
         folder: &Path,
     ) -> Result<Self> {
         let config = Self {
@@ -50,8 +56,9 @@ impl WatchedConfig {
             gateway,
             backends,
             deployment,
+            tidied,
         };
-        for resource in config.resources() {
+        for resource in config.resources(&config.in_force) {
             config.publish(resource, &config.in_force)?;
         }
         Ok(config)
@@ -64,33 +71,52 @@ impl WatchedConfig {
 
     /// On an error, what was in force still is.
     pub async fn reload(&mut self, envoy: &EnvoyAdmin) -> Result<()> {
-        let files = read_files(&self.gateway, &self.backends, self.deployment.listen)?;
+        let mut files = read_files(&self.gateway, &self.backends, self.deployment.listen)?;
         self.frame.must_hold(&files)?;
+        files.check_keys(&self.backends, |variable| {
+            let is_tidy = env::var(variable.name()) == Ok(variable.value()?);
+            ensure!(
+                is_tidy || self.tidied.contains(variable.name()),
+                "{variable} has space around its key, which only a restart removes"
+            );
+            Ok(())
+        })?;
+        files.backends.keep_backends_of(&self.in_force.backends);
         self.version += 1;
-        let replaced = self.replace(&files, envoy).await;
+        let replaced = self.replace(&self.in_force, &files, envoy).await;
         match replaced {
             Ok(()) => self.in_force = files,
             Err(_) => {
                 self.version += 1;
-                self.replace(&self.in_force, envoy).await?;
+                self.replace(&files, &self.in_force, envoy).await?;
             }
         }
         replaced
     }
 
-    /// Envoy must know a new route before the filter names it.
-    fn resources(&self) -> impl Iterator<Item = Resource> + use<> {
-        let authenticates = !self.in_force.api_keys.is_empty() || self.gateway.jwks.is_some();
-        let all = [
-            authenticates.then_some(Resource::Auth),
-            (self.in_force.backends.needs_route_names).then_some(Resource::Routes),
-            Some(Resource::Ragweir),
-        ];
-        all.into_iter().flatten()
+    /// Envoy must know a new route before the filter names it. But while the `old` filter names none, a client could.
+    fn resources(&self, old: &GatewayFiles) -> Vec<Resource> {
+        use Resource::*;
+        let authenticates = !old.api_keys.is_empty() || self.gateway.jwks.is_some();
+        let last = match old.backends.needs_route_names {
+            true => [OwnRoutes, Routes, Ragweir],
+            false => [Ragweir, OwnRoutes, Routes],
+        };
+        authenticates
+            .then_some(Auth)
+            .into_iter()
+            .chain([Clusters, Hops])
+            .chain(last)
+            .collect()
     }
 
-    async fn replace(&self, files: &GatewayFiles, envoy: &EnvoyAdmin) -> Result<()> {
-        for resource in self.resources() {
+    async fn replace(
+        &self,
+        old: &GatewayFiles,
+        files: &GatewayFiles,
+        envoy: &EnvoyAdmin,
+    ) -> Result<()> {
+        for resource in self.resources(old) {
             let taken = timeout(ENVOY_PATIENCE, self.offer(resource, files, envoy)).await;
             let is_taken = taken.context("Envoy did not read its new config in time")??;
             ensure!(
@@ -108,8 +134,13 @@ impl WatchedConfig {
         envoy: &EnvoyAdmin,
     ) -> Result<bool> {
         let scope = match resource {
-            Resource::Routes => r"^http\.[^.]+\.rds\.backends\.".to_owned(),
-            filter => format!(r"^extension_config_discovery\.http_filter\.{filter}\."),
+            Resource::Clusters => r"^cluster_manager\.cds\.".to_owned(),
+            Resource::Hops | Resource::OwnRoutes | Resource::Routes => {
+                format!(r"^http\.[^.]+\.rds\.{resource}\.")
+            }
+            Resource::Auth | Resource::Ragweir => {
+                format!(r"^extension_config_discovery\.http_filter\.{resource}\.")
+            }
         };
         let (refusals, version) = (
             scope.clone() + "update_(rejected|failure)$",
@@ -123,7 +154,7 @@ impl WatchedConfig {
                 .await
                 .contains(&self.version.to_string())
             {
-                return Some(true);
+                return (envoy.sum(WARMING_CLUSTERS).await == 0).then_some(true);
             }
             (envoy.sum(&refusals).await > refused_before).then_some(false)
         };

@@ -193,6 +193,9 @@ pub struct Counts {
     /// The part of `spend` that rests on an estimate or on a default price.
     #[prost(message, required, tag = "12")]
     pub estimated_spend: Amount,
+    /// How much more `cached_tokens` would have cost as plain input.
+    #[prost(message, required, tag = "13")]
+    pub prompt_cache_saved: Amount,
 }
 
 impl Counts {
@@ -224,6 +227,7 @@ impl AddAssign for Counts {
             *count = count.saturating_add(more);
         }
         self.estimated_spend += more.estimated_spend;
+        self.prompt_cache_saved += more.prompt_cache_saved;
         self.spend += more.spend;
         self.saved += more.saved;
     }

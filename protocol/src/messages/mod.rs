@@ -1,6 +1,7 @@
 //! The messages between a worker and a bridge. A field's tag is never changed or reused.
 
 mod accounts;
+mod backends;
 mod cache;
 mod consumption;
 mod items;
@@ -16,6 +17,7 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 
 pub use self::accounts::*;
+pub use self::backends::*;
 pub use self::cache::*;
 pub use self::consumption::*;
 pub use self::items::*;
@@ -59,7 +61,7 @@ pub struct Operation {
     pub id: u64,
     #[prost(
         oneof = "Command",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
     )]
     pub command: Option<Command>,
 }
@@ -113,6 +115,8 @@ pub enum Command {
     Follow(Bytes),
     #[prost(message, tag = "23")]
     CheckObjects(CheckObjects),
+    #[prost(message, tag = "24")]
+    BackendNews(BackendNews),
 }
 
 impl Command {

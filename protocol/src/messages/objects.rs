@@ -21,6 +21,9 @@ pub struct CheckObjects {
     /// None may be another tenant's.
     #[prost(bytes = "bytes", tag = "3")]
     pub labels: Bytes,
+    /// Tenants may use each other's, so only where they are matters.
+    #[prost(bool, tag = "4")]
+    pub is_unguarded: bool,
 }
 
 /// Also the result of a settlement that records objects.
@@ -35,6 +38,12 @@ pub struct Ownership {
     /// The tenant has as many lasting objects as it may.
     #[prost(bool, tag = "3")]
     pub is_full: bool,
+    /// The backends that made the references, or else the last label that is known. A name may be empty.
+    #[prost(string, repeated, tag = "4")]
+    pub made_at: Vec<String>,
+    /// The backends on which the tenant's files have been made, the earliest first.
+    #[prost(string, repeated, tag = "5")]
+    pub homes: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -43,6 +52,12 @@ pub struct ObjectChange {
     pub digest: Bytes,
     #[prost(enumeration = "Life", tag = "2")]
     pub life: i32,
+    /// Empty for a backend that has no name.
+    #[prost(string, tag = "3")]
+    pub backend: String,
+    /// The tenant's later files are to be made on that backend too.
+    #[prost(bool, tag = "4")]
+    pub is_at_home: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]

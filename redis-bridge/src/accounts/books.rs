@@ -30,7 +30,7 @@ impl<R> Clone for Books<'_, R> {
 impl<R> Copy for Books<'_, R> {}
 
 /// [`Counts`], as the scripts take them.
-type Numbers = [u64; 15];
+type Numbers = [u64; 17];
 
 /// One row of one tenant's month.
 #[derive(Debug, PartialEq)]
@@ -196,7 +196,10 @@ impl<R: RunsScripts> Books<'_, R> {
                     counts.reasoning_tokens,
                     counts.failed,
                 ]);
-                amount(command, counts.estimated_spend);
+                amount(
+                    amount(command, counts.estimated_spend),
+                    counts.prompt_cache_saved,
+                );
             }
             command.arg(notes.len());
             for note in notes {
@@ -373,5 +376,6 @@ fn counts(numbers: Numbers) -> Counts {
         reasoning_tokens: numbers[11],
         failed: numbers[12],
         estimated_spend: amount_in(&numbers, 13),
+        prompt_cache_saved: amount_in(&numbers, 15),
     }
 }

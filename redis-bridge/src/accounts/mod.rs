@@ -14,7 +14,7 @@ mod service;
 mod settings;
 
 pub use self::announced::Announced;
-pub use self::api::in_time;
+pub use self::api::{Exact, in_time};
 pub use self::books::Books;
 pub use self::calendar::Month;
 pub use self::nearly_spent::NearlySpentCopy;

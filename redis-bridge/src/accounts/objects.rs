@@ -42,8 +42,12 @@ impl Default for ObjectBounds {
 
 impl ObjectRecords<'_> {
     pub async fn check(&self, check: &CheckObjects, now_ms: u64) -> Result<Ownership, Unavailable> {
-        let lists =
-            |command: &mut Cmd| _ = command.arg(&check.references[..]).arg(&check.labels[..]);
+        let lists = |command: &mut Cmd| {
+            _ = command
+                .arg(&check.references[..])
+                .arg(&check.labels[..])
+                .arg(check.is_unguarded)
+        };
         self.run("check", &check.tenant, now_ms, lists).await
     }
 
@@ -82,7 +86,11 @@ impl ObjectRecords<'_> {
     ) -> Result<Ownership, Unavailable> {
         let each = |command: &mut Cmd| {
             for change in changes {
-                command.arg(&change.digest[..]).arg(change.life);
+                command
+                    .arg(&change.digest[..])
+                    .arg(change.life)
+                    .arg(&change.backend)
+                    .arg(change.is_at_home);
             }
         };
         self.run(action, tenant, now_ms, each).await
@@ -102,11 +110,14 @@ impl ObjectRecords<'_> {
             command.arg(self.bounds.most_lasting);
             rest(command);
         });
-        let (foreign, unknown, is_full): (Vec<u8>, Vec<u8>, bool) = verdict.await?;
+        let (foreign, unknown, is_full, made_at, homes): (Vec<u8>, Vec<u8>, _, _, String) =
+            verdict.await?;
         Ok(Ownership {
             foreign: foreign.into(),
             unknown: unknown.into(),
             is_full,
+            made_at,
+            homes: homes.split_whitespace().map(str::to_owned).collect(),
         })
     }
 }

@@ -46,21 +46,20 @@ function drawCharts() {
 }
 
 function figures(totals) {
-  const priced = status.has_prices ? { Spend: money(totals.spend), "Of it estimated": money(totals.estimated_spend), Saved: money(totals.saved) } : {};
+  const priced = status.has_prices ? { Spend: money(totals.spend), "Of it estimated": money(totals.estimated_spend), "Saved by hits": money(totals.saved) } : {};
   const tokens = count(totals.input_tokens + totals.output_tokens);
   return { Requests: count(totals.requests), "Hit rate": percent(totals.hits, answered(totals)), Refused: count(totals.refused), Failed: count(totals.failed), Tokens: tokens, ...priced };
 }
 
-const kindsOfTokens = (totals) => ({
-  "Input from the provider's cache": count(totals.cached_tokens),
-  "Input written to it": count(totals.cache_write_tokens),
-  "Output that was reasoning": count(totals.reasoning_tokens),
+const promptCaching = (totals) => ({
+  "Input from prompt caches": percent(totals.cached_tokens, totals.input_tokens),
+  ...(status.has_prices && { "Saved by prompt caches": money(totals.prompt_cache_saved) }),
 });
 
 function drawStatus() {
   const { redis } = status;
   const figure = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
-  show(byId("month"), ...Object.entries({ ...figures(status.month), ...kindsOfTokens(status.month) }).map(figure));
+  show(byId("month"), ...Object.entries({ ...figures(status.month), ...promptCaching(status.month) }).map(figure));
   byId("month-title").textContent = `This month, in ${status.time_zone}`;
   const unrecorded = status.records_usage ? [] : ["This bridge records no usage, because --usage-months is 0."];
   show(byId("warnings"), ...[...redis.warnings, ...unrecorded].map((warning) => element("li", {}, warning)));
@@ -71,6 +70,19 @@ function drawStatus() {
   const memory = redis.used_bytes === null ? "unknown" : mib(redis.used_bytes) + (redis.most_bytes ? ` of ${mib(redis.most_bytes)}` : "");
   const facts = [["Round trip", `${redis.round_trip_ms} ms`], ["Memory", memory], ["Persists each change", yesOrNo(redis.persists)], ["May evict budgets", yesOrNo(redis.may_evict)]];
   show(byId("redis"), table(["Of budgets", "#Now"], facts));
+}
+
+function drawBackends({ backends }) {
+  const saved = (cell) => (status.has_prices ? [cell] : []);
+  const row = (one) => [
+    one.name,
+    element("span", { className: one.resting ? "bad" : "" }, one.resting ? "Resting" : "Serving"),
+    ...[one.calls, one.refusals, one.failovers].map(count),
+    percent(one.cached_tokens, one.input_tokens),
+    ...saved(money(one.prompt_cache_saved)),
+  ];
+  byId("backends-section").hidden = !backends.length;
+  show(byId("backends"), table(["Backend", "Now", "#Calls", "#Refusals", "#Failovers", "#Input from its prompt cache", ...saved("#Saved by that")], backends.map(row), ""));
 }
 
 function drawTenants({ tenants, next }) {
@@ -99,10 +111,11 @@ function report(error) {
 
 async function refresh() {
   try {
-    const [current, tenants, { queues }] = await Promise.all([api("status"), api(`tenants?after=${encodeURIComponent(listing.after)}`), api("queues"), refreshTenant()]);
+    const [current, tenants, { queues }, backends] = await Promise.all([api("status"), api(`tenants?after=${encodeURIComponent(listing.after)}`), api("queues"), api("backends"), refreshTenant()]);
     status = current;
     drawStatus();
     drawTenants(tenants);
+    drawBackends(backends);
     byId("queues-section").hidden = !queues.length;
     show(byId("queues"), queueTable(queues));
     report(null);

@@ -65,14 +65,18 @@ impl Root {
             }
             effects
         });
+        let resume = |id| {
+            shared.name_backends(id);
+            _ = hostcalls::resume_http_request();
+        };
         for effect in effects.unwrap_or_default() {
             match effect {
                 Effect::Call(callout) => self.dispatch(&shared, &callout),
                 Effect::Warn(line) => log::warn!("{line}"),
-                Effect::Resume(id) if enter(id) => _ = hostcalls::resume_http_request(),
+                Effect::Resume(id) if enter(id) => resume(id),
                 Effect::ResumeWith(id, body) if enter(id) => {
                     replace_body(&body);
-                    _ = hostcalls::resume_http_request();
+                    resume(id);
                 }
                 Effect::ResumeEdited {
                     id,
@@ -80,7 +84,7 @@ impl Root {
                     sets_length,
                 } if enter(id) => {
                     edit_body(&edit, sets_length);
-                    _ = hostcalls::resume_http_request();
+                    resume(id);
                 }
                 Effect::Divert {
                     id,

@@ -8,11 +8,11 @@ use ragweir_protocol::{Hasher, SECRET_VARIABLE};
 
 use super::memory::{self, SharedData};
 use super::wasi;
-use crate::host::Filter;
+use crate::host::{Filter, StreamId};
 use crate::policy::Policy;
 use crate::policy::gateway::GATEWAY_VARIABLE;
 use crate::request::NAME_ROUTES_VARIABLE;
-use crate::worker::{FleetClock, HashSecret, Setup};
+use crate::worker::{FleetClock, HashSecret, ITINERARY_PROPERTY, Setup};
 
 pub struct Shared {
     filter: RefCell<Filter>,
@@ -24,6 +24,7 @@ pub struct Shared {
     counted: Cell<bool>,
     pub names_routes: bool,
     pub has_live_streams: bool,
+    names_backends: bool,
 }
 
 impl Shared {
@@ -52,6 +53,7 @@ impl Shared {
         // A queue wakes only the last context that registered its name.
         let queue = hostcalls::register_shared_queue(&format!("ragweir.{seed:x}"));
         let has_live_streams = policy.has_live_streams();
+        let names_backends = policy.names_backends();
         let bridge_secret = wasi::variable(SECRET_VARIABLE);
         let filter = Filter::new(
             policy,
@@ -70,7 +72,8 @@ impl Shared {
             census,
             counted: Cell::new(false),
             has_live_streams,
-            names_routes: wasi::variable(NAME_ROUTES_VARIABLE).is_some(),
+            names_backends,
+            names_routes: names_backends || wasi::variable(NAME_ROUTES_VARIABLE).is_some(),
         })
     }
 
@@ -84,6 +87,15 @@ impl Shared {
             _ = hostcalls::enqueue_shared_queue(self.queue, Some(b"!"));
         }
         Some(result)
+    }
+
+    /// For the stream that is the effective context, just before it goes on.
+    pub fn name_backends(&self, id: StreamId) {
+        if self.names_backends
+            && let Some(names) = self.with(|filter| filter.itinerary(id)).flatten()
+        {
+            _ = hostcalls::set_property(vec![ITINERARY_PROPERTY], Some(names.as_bytes()));
+        }
     }
 
     pub fn note_woken(&self) {

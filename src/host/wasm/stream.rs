@@ -46,10 +46,17 @@ impl Stream {
         if !self.is_followed() {
             return Action::Continue;
         }
-        obey(
+        self.go_on(
             self.shared
                 .with(|filter| filter.request_body(wasi::now, self.id, &Current, size, ended)),
         )
+    }
+
+    fn go_on(&self, action: Option<RequestAction>) -> Action {
+        if let Some(RequestAction::Continue) = action {
+            self.shared.name_backends(self.id);
+        }
+        obey(action)
     }
 
     fn response_body(&self, size: Option<usize>, ended: bool) -> Action {
@@ -155,7 +162,7 @@ impl HttpContext for Stream {
                 Some("identity"),
             );
         }
-        obey(action)
+        self.go_on(action)
     }
 
     fn on_http_request_body(&mut self, size: usize, ended: bool) -> Action {

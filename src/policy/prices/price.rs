@@ -101,6 +101,19 @@ impl Price {
         charge
     }
 
+    /// How much more the tokens that came from the provider's cache would have cost as plain input.
+    pub fn saved_by_prompt_cache(&self, line: &Consumption) -> u128 {
+        if line.tokens.cached_input == 0 {
+            return 0;
+        }
+        let mut plain = line.clone();
+        plain.tokens.input = plain
+            .tokens
+            .input
+            .saturating_add(std::mem::take(&mut plain.tokens.cached_input));
+        self.of(&plain).total.saturating_sub(self.of(line).total)
+    }
+
     pub fn of_tool(&self, tool: Tool) -> u64 {
         self.tools.get(&tool).copied().unwrap_or(0)
     }

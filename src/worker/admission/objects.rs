@@ -1,6 +1,8 @@
-//! Asks the books whose the objects are that a call names, and refuses it unless all are its tenant's.
+//! Asks the books whose the objects are that a call names, and where. The call is refused unless all are its
+//! tenant's, and is pinned to the backend that made them.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,12 +11,16 @@ use ragweir_protocol::{CheckObjects, Command, CommandResult, Ownership, ShortDig
 use super::step::{Gate, News, Step, Verdict};
 use crate::api_call::Makes;
 use crate::denial::Denial;
+use crate::objects::ObjectUse;
 use crate::outcome::Refusal;
+use crate::policy::{Backend, Lineup};
 use crate::worker::event::Resolution;
 
 /// A client may use an id at once, on any gateway, while its record is still on the way to Redis. So an
 /// unknown one is asked for again after each of these.
 const PAUSES_MS: [u64; 4] = [20, 80, 200, 500];
+/// Where nothing is guarded, an id that was made elsewhere is usual, and must not wait as long.
+const UNGUARDED_PAUSES: usize = 2;
 
 #[derive(Default)]
 pub struct ObjectCheck {
@@ -24,17 +30,22 @@ pub struct ObjectCheck {
 impl Step for ObjectCheck {
     fn begin(&mut self, gate: &mut Gate<'_>) -> Verdict {
         let info = &gate.order.info;
+        let has_several = info
+            .route
+            .lineup
+            .as_ref()
+            .is_some_and(|lineup| lineup.has_several());
         // A refresh sends again what has passed already.
         let Some(used) = info
             .objects
             .as_ref()
-            .filter(|_| gate.order.client().is_some())
+            .filter(|_| has_several || gate.order.client().is_some())
         else {
             return Verdict::Pass;
         };
         let needs_room = used.makes == Makes::Lasting && gate.guards.may_be_full(&info.tenant);
-        if !used.names_any() && !needs_room {
-            return Verdict::Pass;
+        if !(used.names_any() || needs_room || (has_several && used.belongs_at_home)) {
+            return self.pin(&Ownership::default(), gate);
         }
         let joined =
             |ids: &BTreeMap<ShortDigest, _>| Bytes::from_iter(ids.keys().flatten().copied());
@@ -42,6 +53,7 @@ impl Step for ObjectCheck {
             tenant: info.tenant.to_string(),
             references: joined(&used.references),
             labels: joined(&used.labels),
+            is_unguarded: !info.route.guards_objects(),
         }))
     }
 
@@ -72,7 +84,10 @@ impl ObjectCheck {
             (true, _) if ownership.is_full && used.makes == Makes::Lasting => {
                 Denial::TooManyObjects
             }
-            (true, _) => return Verdict::Pass,
+            (true, _) => return self.pin(ownership, gate),
+            _ if !info.route.guards_objects() && self.pauses == UNGUARDED_PAUSES => {
+                return self.pin(ownership, gate);
+            }
             (false, None) => not_found(&ownership.unknown),
             (false, Some(&pause)) => {
                 self.pauses += 1;
@@ -85,4 +100,39 @@ impl ObjectCheck {
         };
         Verdict::Refuse(Resolution::Denied(denial))
     }
+
+    fn pin(&self, ownership: &Ownership, gate: &mut Gate<'_>) -> Verdict {
+        let info = &gate.order.info;
+        let known = info.objects.as_ref().zip(info.route.lineup.as_deref());
+        match known.map_or(Ok(None), |(used, lineup)| {
+            backend_for(used, ownership, lineup)
+        }) {
+            Ok(backend) => gate.order.pinned_to = backend.cloned(),
+            Err(denial) => return Verdict::Refuse(Resolution::Denied(denial)),
+        }
+        Verdict::Pass
+    }
+}
+
+/// `None` if any will do. The first backend has the operator's own objects, and whatever has no record.
+fn backend_for<'a>(
+    used: &ObjectUse,
+    ownership: &Ownership,
+    lineup: &'a Lineup,
+) -> Result<Option<&'a Rc<Backend>>, Denial> {
+    let mut makers = ownership.made_at.iter().map(|name| lineup.find(name));
+    if let Some(maker) = makers.next() {
+        let is_reachable = maker.is_some() && makers.all(|other| other == maker);
+        return is_reachable.then_some(maker).ok_or(Denial::ObjectsApart);
+    }
+    let first = lineup.backends.first();
+    Ok(match used.belongs_at_home {
+        _ if used.names_shared || !ownership.unknown.is_empty() => first,
+        true => ownership
+            .homes
+            .iter()
+            .find_map(|name| lineup.find(name))
+            .or(first),
+        false => None,
+    })
 }

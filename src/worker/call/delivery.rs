@@ -74,7 +74,7 @@ impl Delivery {
         let Self::Live(live) = self else {
             return Progress::None;
         };
-        let progress = live.hear(event, watcher, &order.info, services);
+        let progress = live.hear(event, watcher, order, services);
         if let Progress::NotLive = progress {
             *self = Self::send_direct(order, services);
         }
@@ -132,7 +132,7 @@ fn refresh(order: &Order) -> Option<Callout> {
     Some(Callout {
         id: CalloutId::Refresh(order.id),
         cluster: order.info.cache()?.refresh_cluster.as_deref()?.to_owned(),
-        headers: saved.headers.clone(),
+        headers: order.headers_to_send(saved),
         body: order.info.body_to_send(saved),
         timeout: REFRESH_TIMEOUT,
     })

@@ -12,6 +12,7 @@ pub use self::asking::UsageRequest;
 use self::delivery::Delivery;
 pub use self::pace::Paces;
 use super::admission::{Close, Permit, Verdict};
+use super::backends::{Itinerary, Preference};
 use super::event::{CallEvent, Departure, Fill, LiveEvent, Order, RequestEvent, Resolution};
 use super::fill;
 use super::guards::Facilities;
@@ -88,6 +89,14 @@ impl Call {
         &self.order.info
     }
 
+    pub fn is_live(&self) -> bool {
+        matches!(self.delivery, Delivery::Live(_))
+    }
+
+    pub fn itinerary(&mut self) -> Option<&mut Itinerary> {
+        self.order.itinerary.as_mut()
+    }
+
     /// Whoever feeds it then sends [`CallEvent::ResponseWentOn`].
     pub fn watcher(&mut self) -> Option<&mut Watcher> {
         self.state.watcher()
@@ -131,11 +140,30 @@ impl Call {
                 if (self.order.fill.as_deref()).is_some_and(Fill::began_in_outage) {
                     self.order.outcome = Outcome::Bypass(Bypass::Outage);
                 }
+                self.order.itinerary = self.choose_backends(with.services);
                 self.delivery = Delivery::send(&mut self.order, with.services);
                 self.sent = with.services.now;
                 State::Sent
             }
         }
+    }
+
+    /// A shadow's call only watches a request that is on its way already.
+    fn choose_backends(&self, services: &mut Services) -> Option<Itinerary> {
+        let info = &self.order.info;
+        let lineup = info
+            .route
+            .lineup
+            .as_ref()
+            .filter(|_| info.route.mode.rules().edits)?;
+        let preference = match (&self.order.pinned_to, info.affinity) {
+            (Some(backend), _) => Preference::Pinned(backend),
+            (None, Some(hash)) => Preference::Affinity(hash),
+            (None, None) => Preference::LeastLoad,
+        };
+        services
+            .balancer
+            .plan(lineup, preference, &mut services.report, services.now)
     }
 
     fn refuse(&mut self, resolution: Resolution, with: &mut Facilities<'_>) -> State {
@@ -221,7 +249,7 @@ impl Call {
     /// Acts on whatever the response has shown so far, and settles the call if that is all.
     fn receive(&mut self, mut watcher: Box<Watcher>, with: &mut Facilities<'_>) -> State {
         let order = &mut self.order;
-        settlement::record_objects(&order.info, &mut watcher, with.services);
+        settlement::record_objects(order, &mut watcher, with.services);
         // Waiters are let go as soon as it is clear that they will get nothing from this call.
         if let Some(obstacle) = watcher.obstacle()
             && let Some(fill) = order.fill.take()
@@ -271,7 +299,7 @@ impl Call {
 
     /// Its client gets nothing that would not be charged.
     fn cut_off(&mut self, state: State, with: &mut Facilities<'_>) -> State {
-        if !matches!(self.delivery, Delivery::Live(_)) {
+        if !self.is_live() {
             let refusal = RequestEvent::Decided(with.services.overloaded());
             with.services.mail.tell_client(&self.order, refusal);
         }

@@ -10,8 +10,8 @@ use ragweir_protocol::{
 use crate::answer::{Cost, Watcher};
 use crate::worker::accounts::UsageEntry;
 use crate::worker::admission::Used;
+use crate::worker::backends::Itinerary;
 use crate::worker::event::Order;
-use crate::worker::info::RequestInfo;
 use crate::worker::limits::MOST_USED;
 use crate::worker::report::Tokens;
 use crate::worker::services::Services;
@@ -41,10 +41,8 @@ pub fn count(
         },
     );
     for line in consumption.lines() {
-        let charge = info
-            .price(&services.policy.prices, line)
-            .map(|price| price.of(line))
-            .unwrap_or_default();
+        let price = info.price(&services.policy.prices, line);
+        let charge = price.map(|price| price.of(line)).unwrap_or_default();
         let mut counts = Counts {
             spend: Amount::of_trillionths(charge.total),
             estimated_spend: Amount::of_trillionths(if is_estimate {
@@ -52,9 +50,17 @@ pub fn count(
             } else {
                 charge.by_default
             }),
+            prompt_cache_saved: Amount::of_trillionths(
+                price.map_or(0, |price| price.saved_by_prompt_cache(line)),
+            ),
             ..Counts::of_tokens(&line.tokens)
         };
         spend += counts.spend;
+        if let Some(itinerary) = order.itinerary.as_ref().filter(|_| !is_estimate) {
+            services
+                .balancer
+                .count_use(itinerary, &counts, &mut services.report);
+        }
         counts += std::mem::take(&mut first);
         let entry = UsageEntry {
             plan: order.charges.plan(),
@@ -116,7 +122,8 @@ fn measure(
 }
 
 /// Records the objects that a response has shown so far, since a client may use an id while its stream goes on.
-pub fn record_objects(info: &RequestInfo, watcher: &mut Watcher, services: &mut Services) {
+pub fn record_objects(order: &Order, watcher: &mut Watcher, services: &mut Services) {
+    let info = &order.info;
     let Some(used) = info.objects.as_ref().filter(|_| watcher.is_success()) else {
         return;
     };
@@ -128,9 +135,14 @@ pub fn record_objects(info: &RequestInfo, watcher: &mut Watcher, services: &mut 
         .deletes
         .filter(|_| watcher.is_unbroken())
         .map(|digest| (digest, Life::Deleted));
+    let backend = order.itinerary.as_ref().and_then(Itinerary::backend);
     let change = |(digest, life): (ShortDigest, Life)| ObjectChange {
         digest: Bytes::copy_from_slice(&digest),
         life: life.into(),
+        backend: backend
+            .map(|backend| backend.name.clone())
+            .unwrap_or_default(),
+        is_at_home: used.belongs_at_home,
     };
     let changes = Vec::from_iter(
         made.filter(|(digest, _)| !used.names(digest))

@@ -503,6 +503,8 @@ impl Flight {
             reach: Reach::Bridge,
             began: services.now,
             time_in_queue: None,
+            pinned_to: None,
+            itinerary: None,
             sender: Sender::Detached(room),
             info: self.info.clone(),
             charges: saved.charges.afresh(services.token()),

@@ -65,6 +65,7 @@ impl Lane {
             | Command::Release(_)
             | Command::Renew(_)
             | Command::Queue(_)
+            | Command::BackendNews(_)
             | Command::Report(_) => Self::Express,
         }
     }

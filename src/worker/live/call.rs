@@ -105,12 +105,12 @@ impl LiveCall {
         &mut self,
         event: LiveEvent,
         watcher: Option<&mut Watcher>,
-        info: &RequestInfo,
+        order: &Order,
         services: &mut Services,
     ) -> Progress {
         match (event, watcher) {
             (LiveEvent::Opened(response), _) if !self.is_over() => self
-                .send(response, info, services)
+                .send(response, order, services)
                 .unwrap_or(Progress::NotLive),
             (LiveEvent::Untapped, _) if services.mail.awaiting_tap.remove(&self.tap).is_some() => {
                 services.report.no_tap(services.now);
@@ -132,7 +132,7 @@ impl LiveCall {
                 Progress::Began(watcher)
             }
             (LiveEvent::TapWentOn { chunk, ended }, Some(watcher)) => {
-                self.went_on(&chunk, ended, watcher, info, services);
+                self.went_on(&chunk, ended, watcher, &order.info, services);
                 Progress::WentOn
             }
             (LiveEvent::TapClosed, _) => Progress::Stopped(Departure::CUT),
@@ -148,21 +148,22 @@ impl LiveCall {
     fn send(
         &mut self,
         opened: Response,
-        info: &RequestInfo,
+        order: &Order,
         services: &mut Services,
     ) -> Option<Progress> {
-        let (Some(CommandResult::Stream(stream)), Some(saved)) = (opened.result, &info.live) else {
+        let (Some(CommandResult::Stream(stream)), Some(saved)) = (opened.result, &order.info.live)
+        else {
             return None;
         };
         self.publisher.token = Some(stream.token).filter(|token| !token.is_empty())?;
         self.kept = services.now;
-        let mut headers = saved.headers.clone();
+        let mut headers = order.headers_to_send(saved);
         headers.write(CALL_HEADER, |out| _ = out.number(self.tap));
         services.mail.callouts.push(Callout {
             id: CalloutId::Live(self.call),
             cluster: LIVE_CLUSTER.to_owned(),
             headers,
-            body: info.body_to_send(saved),
+            body: order.info.body_to_send(saved),
             timeout: TIMEOUT,
         });
         services.mail.awaiting_tap.insert(self.tap, self.call);

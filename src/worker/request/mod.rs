@@ -415,6 +415,8 @@ impl Request {
             fill,
             batch: self.batch.take(),
             time_in_queue: None,
+            pinned_to: None,
+            itinerary: None,
         };
         State::Forwarded(services.mail.begin_call(order))
     }

@@ -10,7 +10,7 @@ def main() -> None:
     report = Report()
     # Imported by name, so that a run needs only the clients of the programs that it starts.
     for name in sys.argv[1:] or sys.exit(
-        "name what to run: llama_cpp, ollama, lightrag, reindex or estimator"
+        "name what to run: llama_cpp, ollama, lightrag, reindex, prompt_caches or estimator"
     ):
         importlib.import_module(f"{__package__}.{name}").run(report)
     report.finish()

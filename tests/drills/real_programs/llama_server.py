@@ -10,10 +10,10 @@ from .models import chat_model, embedding_model
 from .servers import Server, serving, wait_until
 
 
-def chat_server(slots: int = 1) -> AbstractContextManager[Server]:
+def chat_server(slots: int = 1, name: str = "llama-chat") -> AbstractContextManager[Server]:
     template = Path(__file__).with_name("chatml.jinja")
     flags = ("--parallel", str(slots), "--ctx-size", str(2048 * slots), "--chat-template-file", template)
-    return llama_server("llama-chat", chat_model(), *flags)
+    return llama_server(name, chat_model(), *flags)
 
 
 def embedding_server() -> AbstractContextManager[Server]:

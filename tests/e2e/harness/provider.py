@@ -49,9 +49,9 @@ def body_of(call):
 class Provider:
     """A Backend's `default`. An answer's text is its prompt, after that of each object which it names."""
 
-    def __init__(self):
+    def __init__(self, first_number=1):
         self.objects, self.trespasses = {}, []
-        self._numbers = itertools.count(1)
+        self._numbers = itertools.count(first_number)
 
     def keep(self, prefix, maker, text=""):
         id = f"{prefix}kept{next(self._numbers)}"

@@ -83,7 +83,10 @@ class Stack:
         own_process=False,
         keeps_books=False,
     ):
-        """`ragweir up`, on a private Redis unless given one. `keeps_books` gives it its data folder."""
+        """`ragweir up`, on a private Redis unless given one. `keeps_books` gives it its data folder.
+
+        An empty `backend` leaves them to the policy.
+        """
         env, handover = dict(env or {}), self.launcher.new_file("arguments")
         borrows = self.warm_envoys and not own_process
         if borrows:
@@ -93,7 +96,7 @@ class Stack:
         up = Up(
             self.launcher,
             self.write(policy),
-            backend or self.backend.address,
+            self.backend.address if backend is None else backend,
             *flags,
             env=env,
             keeps_books=keeps_books,
@@ -179,15 +182,17 @@ class Stack:
 def unwatched(config_file):
     """The config of `ragweir up`, with each file that it has Envoy watch written in its place."""
 
-    def resource(source):
-        (only,) = envoy.parse(Path(source["config_source"]["path_config_source"]["path"]).read_text())[
-            "resources"
-        ]
-        del only["@type"]
+    def resources(source):
+        listed = envoy.parse(Path(source["path_config_source"]["path"]).read_text())["resources"]
+        return [{name: value for name, value in one.items() if name != "@type"} for one in listed]
+
+    def resource(holder):
+        (only,) = resources(holder["config_source"])
         return only
 
     config = envoy.parse(config_file.read_text())
     del config["node"]
+    config["static_resources"]["clusters"] += resources(config.pop("dynamic_resources")["cds_config"])
     for listener in config["static_resources"]["listeners"]:
         manager = listener["filter_chains"][0]["filters"][0]["typed_config"]
         if "rds" in manager:

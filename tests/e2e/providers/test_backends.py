@@ -101,42 +101,36 @@ async def test_a_request_goes_to_the_backend_of_the_route_that_limits_it(stack, 
     )
 
 
-async def test_several_backends_share_the_load_and_no_call_is_made_twice(stack, backend, serve):
+async def test_repeated_flags_share_the_load_with_each_ones_own_host_and_path(stack, backend, serve):
     authority = Certificate(stack.directory, "authority")
     tls, port = Certificate(stack.directory, "localhost", authority).for_server(), free_port()
     limits_only = policy(cache=None, limits={"rpm": {"requests": "100000/min"}})
 
-    async def takers(*servers, count=30):
+    async def takers(*servers, count=30, **options):
         before = [len(server.calls) for server in servers]
-        replies = await asyncio.gather(*(gateway.ask() for _ in range(count)))
+        replies = await asyncio.gather(*(gateway.ask(**options) for _ in range(count)))
         assert {reply.status for reply in replies} == {200}
         return [len(server.calls) - calls for server, calls in zip(servers, before, strict=True)]
 
-    async def has_healthy(count):
-        return await gateway.statistic("cluster.backend.membership_healthy") == count
-
     async with Backend(tls=tls, port=port) as secure:
-        flag, env = f"--backend=https://localhost:{port}", {"SSL_CERT_FILE": str(authority.file)}
-        gateway = await stack.up(limits_only, flag, backend=f"http://{backend.address}", env=env)
+        flag, env = f"--backend=https://localhost:{port}/base", {"SSL_CERT_FILE": str(authority.file)}
+        gateway = await stack.up(limits_only, flag, env=env)
         # The one without TLS answers sooner, and so gets more.
         assert min(await takers(backend, secure, count=60)) >= 3
-        assert {call.headers["host"] for call in secure.calls} == {f"localhost:{port}"}
-        assert {call.headers["host"] for call in backend.calls} == {backend.address}
+        seen = [{(call.headers["host"], call.path) for call in server.calls} for server in [backend, secure]]
+        assert seen == [{(gateway.host, "/v1/ask")}, {(f"localhost:{port}", "/base/v1/ask")}]
+        assert min(await takers(backend, secure, count=60, path="/no-route-takes-this")) >= 3
 
-        # Each of these may have begun a generation, whatever the client asks for.
+        # An unknown API may have acted on each of these, whatever the client asks for.
         eager = {"x-envoy-retry-on": "5xx,reset", "x-envoy-max-retries": "3"}
-        for answer in [Answer(status=500), Answer(status=503), Answer(status=429), Answer(cut=True)]:
+        for answer in [Answer(status=500), Answer(status=504), Answer(status=401), Answer(cut=True)]:
             backend.default = secure.default = answer
             calls = len(backend.calls) + len(secure.calls)
             with contextlib.suppress(httpx.RemoteProtocolError):
                 await gateway.ask(headers=eager)
             assert len(backend.calls) + len(secure.calls) == calls + 1
         backend.default = secure.default = Answer()
-        assert (await gateway.ask(b"x" * (5 << 20))).status == 200
 
-    # Before the health check has noticed, and after.
-    assert await takers(backend) == [30]
-    await eventually(lambda: has_healthy(1))
     assert await takers(backend) == [30]
     back = await serve(tls=tls, port=port)
 
@@ -144,9 +138,3 @@ async def test_several_backends_share_the_load_and_no_call_is_made_twice(stack, 
         return (await takers(back, count=4))[0]
 
     await eventually(is_asked, seconds=20)
-
-    back.default = Answer(status=503)
-    for _ in range(100):
-        if (await gateway.ask()).status == 503 and await has_healthy(1):
-            break
-    assert await takers(backend) == [30]

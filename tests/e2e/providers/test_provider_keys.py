@@ -138,7 +138,7 @@ WRONG = {
     "--backend=https://me:hunter2@llm.test": "cannot hold credentials",
     "--backend=https://llm.test?key=hunter2": "cannot have a query",
     "--backend=a:1 --backend=ftp://hunter2": "number 2: the URL must begin",
-    "--backend=https://a.test/x --backend=https://b.test/y": "the same base path",
+    "--backend=https://a.test/x --backend=http://a.test/x": "the same host and path",
     "--backend=a:1 --backend-key=EMPTY": "the variable EMPTY is empty",
     "--backend=a:1 --backend-key=SPACED": "must hold the key alone",
     "--backend=a:1 --backend-key=sk-hunter2": "not the key itself",

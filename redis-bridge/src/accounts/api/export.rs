@@ -19,7 +19,7 @@ use crate::accounts::announced::Announced;
 use crate::accounts::service::Bookkeeper;
 
 const HEADINGS: &str = "day,tenant,route,model,requests,hits,refused,input_tokens,output_tokens,spend,saved,\
-    cached_tokens,cache_write_tokens,reasoning_tokens,failed,estimated_spend\r\n";
+    cached_tokens,cache_write_tokens,reasoning_tokens,failed,estimated_spend,prompt_cache_saved\r\n";
 
 /// An empty one is as good as none.
 #[derive(Default, Deserialize)]
@@ -138,6 +138,7 @@ fn csv(page: &Page) -> std::io::Result<Vec<u8>> {
             totals.reasoning_tokens.to_string(),
             totals.failed.to_string(),
             totals.estimated_spend.0.to_string(),
+            totals.prompt_cache_saved.0.to_string(),
         ])?;
     }
     writer.into_inner().map_err(|error| error.into_error())

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::routing::{get, put};
 
-pub use self::reply::in_time;
+pub use self::reply::{Exact, in_time};
 use super::service::Bookkeeper;
 
 pub fn routes(accounts: Arc<Bookkeeper>) -> Router {

@@ -6,9 +6,9 @@ use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use bytes::Bytes;
-use ragweir_bridge_core::ApiError;
+use ragweir_bridge_core::{ApiError, ApiQuery};
 use ragweir_protocol::{Life, ObjectChange, object_digest};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::reply::in_time;
 use super::tenants::tenant_name;
@@ -17,6 +17,13 @@ use crate::accounts::service::Bookkeeper;
 const LONGEST_ID: usize = 255;
 
 type Names = Result<Path<(String, String)>, PathRejection>;
+
+/// Without a name, an object is taken to be where it was, or else on its route's first backend.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Place {
+    backend: String,
+}
 
 #[derive(Serialize)]
 pub struct Object {
@@ -28,18 +35,29 @@ pub struct Object {
 pub async fn give(
     State(accounts): State<Arc<Bookkeeper>>,
     names: Names,
+    ApiQuery(Place { backend }): ApiQuery<Place>,
 ) -> Result<Json<Object>, ApiError> {
-    in_time(change(&accounts, names, Life::Lasting)).await
+    if backend.len() > LONGEST_ID || !backend.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(ApiError::invalid_query(
+            "backend: write a name from the policy's `backends`",
+        ));
+    }
+    in_time(change(&accounts, names, Life::Lasting, backend)).await
 }
 
 pub async fn take(
     State(accounts): State<Arc<Bookkeeper>>,
     names: Names,
 ) -> Result<Json<Object>, ApiError> {
-    in_time(change(&accounts, names, Life::Deleted)).await
+    in_time(change(&accounts, names, Life::Deleted, String::new())).await
 }
 
-async fn change(accounts: &Bookkeeper, names: Names, life: Life) -> Result<Json<Object>, ApiError> {
+async fn change(
+    accounts: &Bookkeeper,
+    names: Names,
+    life: Life,
+    backend: String,
+) -> Result<Json<Object>, ApiError> {
     let (tenant, id) = names.ok().map(|names| names.0).unzip();
     let tenant = tenant_name(tenant)?;
     let is_id = |id: &String| {
@@ -57,6 +75,8 @@ async fn change(accounts: &Bookkeeper, names: Names, life: Life) -> Result<Json<
     let change = ObjectChange {
         digest: Bytes::copy_from_slice(&object_digest(id.as_bytes())),
         life: life.into(),
+        backend,
+        is_at_home: false,
     };
     accounts
         .objects()

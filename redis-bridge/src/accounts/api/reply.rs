@@ -42,6 +42,7 @@ pub struct Totals {
     pub reasoning_tokens: u64,
     pub failed: u64,
     pub estimated_spend: Exact,
+    pub prompt_cache_saved: Exact,
 }
 
 impl From<Counts> for Totals {
@@ -59,6 +60,7 @@ impl From<Counts> for Totals {
             reasoning_tokens: counts.reasoning_tokens,
             failed: counts.failed,
             estimated_spend: Exact(counts.estimated_spend),
+            prompt_cache_saved: Exact(counts.prompt_cache_saved),
         }
     }
 }

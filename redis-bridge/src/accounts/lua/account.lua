@@ -14,7 +14,7 @@
 local PROFILE, RECEIPTS, HOLDS, EXPIRIES, TRAFFIC, REASONS = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[8], KEYS[9]
 local ONE, LARGEST = 1e12, 2 ^ 52
 local SPENT, HELD = 2, 4
-local COUNTS, SPEND, SAVED, DETAILS = 9, 7, 9, 6
+local COUNTS, SPEND, SAVED, DETAILS, PLAIN_DETAILS = 9, 7, 9, 8, 4
 local RECEIPT_LIFETIME_MS = 24 * 3600 * 1000
 local MOST_BUDGETS, MOST_LAPSED, MOST_REFUSALS = 100000, 64, 20
 -- Requests that used no tokens may invent names, and must leave room for the models that were used.
@@ -137,8 +137,8 @@ local function add_counts(record, counts, details, at)
   add(record, SAVED, counts[SAVED], counts[SAVED + 1])
   if math.max(unpack(details)) > 0 then
     for i = at, at + DETAILS - 1 do record[i] = tonumber(record[i]) or 0 end
-    for i = 1, DETAILS - 2 do record[at + i - 1] = math.min(record[at + i - 1] + details[i], LARGEST) end
-    add(record, at + DETAILS - 2, details[DETAILS - 1], details[DETAILS])
+    for i = 1, PLAIN_DETAILS do record[at + i - 1] = math.min(record[at + i - 1] + details[i], LARGEST) end
+    for i = PLAIN_DETAILS + 1, DETAILS, 2 do add(record, at + i - 1, details[i], details[i + 1]) end
   end
   return cmsgpack.pack(record)
 end

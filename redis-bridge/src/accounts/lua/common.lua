@@ -37,11 +37,10 @@ local function unpacked(packed, numbers)
   return record
 end
 
-
--- A record of usage has nine counts, and from `at` on it may have six details: cached, written and reasoning
--- tokens, failed calls, and the estimated spend. Returns all fifteen numbers.
+-- A record of usage has nine counts, and from `at` on it may have up to eight details: cached, written and
+-- reasoning tokens, failed calls, the estimated spend, and what the prompt cache saved. Returns all seventeen.
 local function counts_in(record, at)
   local counts = { unpack(record, 2, 10) }
-  for i = 0, 5 do counts[10 + i] = tonumber(record[at + i]) or 0 end
+  for i = 0, 7 do counts[10 + i] = tonumber(record[at + i]) or 0 end
   return counts
 end

@@ -30,6 +30,7 @@ fn change(id: &str, life: Life) -> ObjectChange {
     ObjectChange {
         digest: Bytes::copy_from_slice(&object_digest(id.as_bytes())),
         life: life.into(),
+        ..ObjectChange::default()
     }
 }
 
@@ -46,7 +47,7 @@ async fn whose(records: ObjectRecords<'_>, tenant: &str, id: &str, day: u64) -> 
     let check = CheckObjects {
         tenant: tenant.into(),
         references: change(id, Lasting).digest,
-        labels: Bytes::new(),
+        ..CheckObjects::default()
     };
     let found = records.check(&check, START + day * DAY).await.unwrap();
     match (
@@ -144,6 +145,7 @@ async fn every_id_of_a_long_list_is_checked(records: ObjectRecords<'_>) {
             tenant: "agent".into(),
             references: references.concat().into(),
             labels: labels.concat().into(),
+            is_unguarded: false,
         };
         let found = records.check(&check, START).await.unwrap();
         [found.foreign, found.unknown]
@@ -197,7 +199,36 @@ async fn format_1_is_written_as_it_was_and_nothing_stays_of_what_has_expired() {
         "the bridge now writes:\n{written}"
     );
 
+    let at_east = ObjectChange {
+        backend: "east".into(),
+        is_at_home: true,
+        ..change("file-2", Lasting)
+    };
+    records.record("acme", &[at_east], START).await.unwrap();
+    let added = dump();
+    let added = Vec::from_iter(added.lines().filter(|line| line.contains(" east")));
+    assert_eq!(
+        added,
+        Vec::from_iter(include_str!("samples/objects-format-1-backends.txt").lines())
+    );
+    let check = CheckObjects {
+        tenant: "acme".into(),
+        references: [
+            change("file-1", Lasting).digest,
+            change("file-2", Lasting).digest,
+        ]
+        .concat()
+        .into(),
+        ..CheckObjects::default()
+    };
+    let found = records.check(&check, START).await.unwrap();
+    assert_eq!(
+        (found.made_at, found.homes),
+        (vec!["".into(), "east".into()], vec!["east".into()])
+    );
+
     record(records, "acme", "file-1", Deleted, 0).await;
+    record(records, "acme", "file-2", Deleted, 0).await;
     record(records, "globex", "file-2", Deleted, 31).await;
     assert_eq!(dump(), "");
 }

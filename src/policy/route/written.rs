@@ -1,30 +1,27 @@
-//! A route, as written and as validated.
+//! A route as it is written, and its validation.
 
-use std::collections::BTreeSet;
-use std::num::NonZeroU32;
 use std::rc::Rc;
 
-use ragweir_protocol::{Digest, Hasher, is_tenant_name};
+use ragweir_protocol::{Digest, is_tenant_name};
 use serde::Deserialize;
 
-use super::account::{self, ProviderAccount, SharedObjects};
-use super::answer::WrittenAnswer;
-use super::cache::Cache;
-use super::calls::Calls;
-use super::condition::Condition;
-use super::credentials::Credentials;
-use super::error::{Fault, Location, wrong};
-use super::gateway::{Authentication, Backend, Gateway};
-use super::item_shape::ItemShape;
-use super::limits::{self, Limit, Unit};
-use super::matcher::Matcher;
-use super::mode::Mode;
-use super::preset::{Api, Presets};
-use super::queue::Priority;
-use super::reading::Reading;
-use super::source::{Question, Source};
-use super::values::{HeaderName, LARGEST_COUNT, Name, Several, Span, Text, from_word, key_lines};
+use super::{Outage, Route};
 use crate::json::{Paths, Pointer};
+use crate::policy::account::{self, ProviderAccount, SharedObjects};
+use crate::policy::answer::WrittenAnswer;
+use crate::policy::backends::{Affinity, Choice, Served};
+use crate::policy::cache::Cache;
+use crate::policy::calls::Calls;
+use crate::policy::credentials::Credentials;
+use crate::policy::error::{Fault, Location, wrong};
+use crate::policy::gateway::Authentication;
+use crate::policy::limits::{self, Limit};
+use crate::policy::matcher::Matcher;
+use crate::policy::mode::Mode;
+use crate::policy::preset::{Api, Presets};
+use crate::policy::queue::Priority;
+use crate::policy::source::{Question, Source};
+use crate::policy::values::{HeaderName, LARGEST_COUNT, Name, Several, Text};
 
 const DEFAULT_RESERVE: u64 = 1000;
 const MOST_LIMITS: usize = 16;
@@ -52,6 +49,14 @@ pub struct WrittenRoute {
     /// The preset for the API that the backend speaks. Without it, a route that has the key to OpenAI's or
     /// Anthropic's API passes only calls that are free. Default: `json`.
     api: Option<Api>,
+    /// Names from the policy's `backends`. They share the load, and take the calls that another refuses.
+    /// Default: those of `--backend`, or of the first route for the same provider's APIs.
+    backends: Option<Several<Text>>,
+    /// Further names, which are asked only after all of `backends`.
+    fallback: Option<Several<Text>>,
+    /// Calls with the same value of this source go to the same backend. `none` goes by load alone.
+    /// Default: the start of the prompt for an `api` of chat, else `none`.
+    affinity: Option<Affinity>,
     /// Headers that pass although the gateway holds the backend's key: a client's address, its choice
     /// of an account or project, or an answer's word on the account and its quota.
     #[serde(default)]
@@ -89,83 +94,6 @@ pub struct WrittenRoute {
     cache: Option<Cache>,
 }
 
-/// What happens while Redis or the bridge is out of reach.
-#[derive(Debug, Default, Deserialize)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields)]
-pub struct Outage {
-    /// `local` forwards requests, and each worker enforces its share of the limits. `allow`
-    /// forwards them without limits. `deny` replies 503. Default: `local`.
-    pub mode: OutageMode,
-    /// The most calls that a worker has open for this route in an outage. Further requests get a
-    /// 503. Default: no cap.
-    pub max_in_flight: Option<NonZeroU32>,
-    /// How long into an outage a worker still serves fresh entries from its local cache, even under
-    /// `deny`. A purge made meanwhile does not reach them. Default: `0s`.
-    pub serve_without_purges: Span,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "snake_case")]
-pub enum OutageMode {
-    #[default]
-    Local,
-    Allow,
-    Deny,
-}
-
-from_word!(OutageMode);
-
-#[derive(Debug)]
-pub struct Route {
-    pub index: usize,
-    pub name: Name,
-    pub matcher: Matcher,
-    pub mode: Mode,
-    pub tenant: Source,
-    /// Only if one of the route's limits has plans.
-    pub plan: Option<Source>,
-    pub credentials: Credentials,
-    /// Something before ragweir has checked the client, and set its tenant.
-    pub is_authenticated: bool,
-    /// Which of the gateway's backends it goes to.
-    pub backend: Option<String>,
-    /// Only if the gateway holds that backend's key.
-    pub account: Option<Rc<ProviderAccount>>,
-    /// It neither caches, limits nor counts. It only turns away what must not reach the backend.
-    pub only_guards: bool,
-    /// A shadow route refuses nothing, so this one guards the account in its place.
-    pub guard: Option<Rc<Self>>,
-    /// The places in the body that the tenant, the plan and limits' `per` come from.
-    pub guarded_pointers: Vec<Pointer>,
-    pub guarded_paths: Rc<Paths>,
-    pub api: Api,
-    pub calls: Calls,
-    /// These seven are the preset's.
-    pub acts_when: Vec<Condition>,
-    pub prepares_unless: Vec<Condition>,
-    pub selectors: Vec<HeaderName>,
-    pub sessions: Vec<Pointer>,
-    pub streams_by_default: bool,
-    pub means_its_headers: bool,
-    pub tokens_header: Option<HeaderName>,
-    /// Only if it caches `per_item`.
-    pub items: Option<ItemShape>,
-    pub max_body: usize,
-    pub max_answer: usize,
-    pub question: Option<Question>,
-    pub namespace: Option<Source>,
-    pub limits: Vec<Rc<Limit>>,
-    pub priority: Priority,
-    pub reserve_tokens: u64,
-    pub context_tokens: u64,
-    pub reading: Reading,
-    pub outage: Outage,
-    pub cache: Option<Cache>,
-    /// Of all that decides which answer a request gets. A change starts the route's cache afresh.
-    pub digest: Digest,
-}
-
 /// What the policy as a whole gives each route.
 pub struct Surroundings<'a> {
     pub tenant: Option<&'a Source>,
@@ -182,56 +110,26 @@ pub struct Surroundings<'a> {
     pub max_answer: Option<usize>,
 }
 
-/// Where a route's requests go.
-#[derive(Default)]
-pub struct Served<'a> {
-    name: Option<&'a str>,
-    backend: Option<&'a Backend>,
-    /// Some route to the same servers has a provider's preset.
-    serves_provider: bool,
-}
-
-impl<'a> Served<'a> {
-    pub fn each(routes: &[WrittenRoute], gateway: &'a Gateway) -> Vec<Self> {
-        let apis = Vec::from_iter(routes.iter().map(|route| (&*route.name, route.api)));
-        let names = gateway.backend_names(&apis);
-        let backend = |name: Option<&str>| gateway.backends.get(name?);
-        let of_providers = (routes.iter().zip(&names))
-            .filter(|(route, _)| route.api.is_some_and(Api::is_providers));
-        let providers =
-            BTreeSet::from_iter(of_providers.filter_map(|(_, name)| Some(backend(*name)?.server)));
-        let served = |name| Self {
-            name,
-            backend: backend(name),
-            serves_provider: backend(name)
-                .is_some_and(|backend| providers.contains(&backend.server)),
-        };
-        names.into_iter().map(served).collect()
-    }
-}
-
 impl WrittenRoute {
     pub fn validate(
         self,
         index: usize,
-        served: &Served<'_>,
+        served: &Served,
         around: &Surroundings<'_>,
     ) -> Result<Route, Fault> {
         let tenant = self.tenant.as_ref().or(around.tenant);
         let mut account = self.account(tenant, served, around);
-        let needs_guard = |account: &mut ProviderAccount| {
-            self.mode == Mode::Shadow
-                && (account.objects.is_some() || account.passes_only_free_calls)
-        };
+        let is_guarded = account
+            .as_ref()
+            .is_some_and(|account| account.guards_objects || account.passes_only_free_calls);
+        let is_steered = served.shares_load && self.api.is_some_and(|api| api != Api::Json);
         let mut guard = None;
-        if let Some(guarded) = account.take_if(needs_guard) {
-            account = Some(ProviderAccount::unguarded(
-                &guarded.key_variable,
-                Vec::new(),
-            ));
-            let mut route = self
-                .bare()
-                .with_account(Some(guarded), index, served, around)?;
+        if self.mode == Mode::Shadow && (is_guarded || is_steered) {
+            let unguarded = account
+                .as_ref()
+                .map(|account| ProviderAccount::unguarded(&account.key_variable, Vec::new()));
+            let guarded = std::mem::replace(&mut account, unguarded);
+            let mut route = self.bare().with_account(guarded, index, served, around)?;
             route.only_guards = true;
             guard = Some(Rc::new(route));
         }
@@ -241,24 +139,60 @@ impl WrittenRoute {
         })
     }
 
+    pub fn choice(&self) -> Choice<'_> {
+        Choice {
+            route: &self.name,
+            api: self.api,
+            backends: self.backends.as_deref(),
+            fallback: self.fallback.as_deref(),
+        }
+    }
+
     fn account(
         &self,
         tenant: Option<&Source>,
-        served: &Served<'_>,
+        served: &Served,
         around: &Surroundings<'_>,
     ) -> Option<ProviderAccount> {
-        let backend = served.backend?;
-        let is_providers = self
-            .api
-            .is_none_or(|api| api == Api::Json || api.is_providers())
-            && (served.serves_provider || backend.is_provider);
         let has_tenants =
             !matches!(tenant, Some(Source::Value(_))) && !around.shared_objects.are_all();
         Some(ProviderAccount {
             passes_only_free_calls: self.api.is_none() && served.serves_provider,
-            objects: (is_providers && has_tenants).then(|| around.shared_objects.clone()),
-            ..ProviderAccount::unguarded(backend.key.as_ref()?, self.pass_headers.clone())
+            guards_objects: self.reaches_objects(served) && has_tenants,
+            ..ProviderAccount::unguarded(
+                &served.lineup.as_ref()?.key_variables()?,
+                self.pass_headers.clone(),
+            )
         })
+    }
+
+    fn reaches_objects(&self, served: &Served) -> bool {
+        let is_at_provider = served
+            .lineup
+            .as_ref()
+            .is_some_and(|lineup| lineup.is_at_provider());
+        self.api
+            .is_none_or(|api| api == Api::Json || api.is_providers())
+            && (served.serves_provider || is_at_provider)
+    }
+
+    fn affinity(&mut self, served: &Served, at: &Location) -> Result<Option<Affinity>, Fault> {
+        let has_several = served
+            .lineup
+            .as_ref()
+            .is_some_and(|lineup| lineup.has_several());
+        let names_source = matches!(self.affinity, Some(Affinity::Source(_)));
+        at.field("affinity").require(
+            has_several || !names_source || self.backends.is_none(),
+            "this route has one backend",
+            "name several in `backends`, or remove this",
+        )?;
+        let usual = self
+            .api
+            .is_some_and(Api::is_chat)
+            .then_some(Affinity::PromptStart);
+        let chosen = self.affinity.take().or(usual);
+        Ok(chosen.filter(|affinity| has_several && *affinity != Affinity::None))
     }
 
     /// The same requests, enforced, with no cache and no limits.
@@ -268,6 +202,9 @@ impl WrittenRoute {
             matcher: self.matcher.clone(),
             tenant: self.tenant.clone(),
             api: self.api,
+            backends: None,
+            fallback: None,
+            affinity: self.affinity.clone(),
             pass_headers: Vec::new(),
             mode: Mode::Enforce,
             question: None,
@@ -287,7 +224,7 @@ impl WrittenRoute {
         mut self,
         account: Option<ProviderAccount>,
         index: usize,
-        served: &Served<'_>,
+        served: &Served,
         around: &Surroundings<'_>,
     ) -> Result<Route, Fault> {
         let at = Location::default().field("routes").item(index);
@@ -304,8 +241,8 @@ impl WrittenRoute {
         tenant_at.require(nameable, "not a tenant's name", fix)?;
 
         let limits = self.named_limits(around.limits, &at.field("limits"))?;
-        let only_guards = self.cache.is_none() && limits.is_empty() && account.is_none();
-        if let Some(authentication) = around.authentication.filter(|_| !only_guards) {
+        let is_exempt = self.cache.is_none() && limits.is_empty() && account.is_none();
+        if let Some(authentication) = around.authentication.filter(|_| !is_exempt) {
             authentication.check(&tenant, tenant_at)?;
         }
         for (index, name) in self.pass_headers.iter().enumerate() {
@@ -317,15 +254,25 @@ impl WrittenRoute {
             )?;
         }
         let api = self.api.unwrap_or_default();
+        // What a backend's prompt cache has served is known only from its answers.
+        let only_guards = is_exempt && !(served.shares_load && api != Api::Json);
         let mut preset = around.presets.get(api);
-        if let Some(account) = &account {
-            if account.passes_only_free_calls {
-                let providers = around.presets.get(Api::OpenaiChat);
-                (preset.generates, preset.free) = (providers.generates, providers.free);
-            }
-            if account.objects.is_some() {
-                preset.answer.makes = around.presets.objects_made();
-            }
+        if account
+            .as_ref()
+            .is_some_and(|account| account.passes_only_free_calls)
+        {
+            let providers = around.presets.get(Api::OpenaiChat);
+            (preset.generates, preset.free) = (providers.generates, providers.free);
+        }
+        // A shadow route leaves both to its guard.
+        let is_enforced = self.mode == Mode::Enforce;
+        let affinity = self.affinity(served, &at)?.filter(|_| is_enforced);
+        let tracks_objects = account
+            .as_ref()
+            .is_some_and(|account| account.guards_objects)
+            || (is_enforced && served.shares_load && self.reaches_objects(served));
+        if tracks_objects {
+            preset.answer.makes = around.presets.objects_made();
         }
         preset
             .answer
@@ -422,7 +369,10 @@ impl WrittenRoute {
             name: self.name,
             api,
             is_authenticated: around.is_authenticated || tenant.is_verified(),
-            backend: served.name.map(str::to_owned),
+            lineup: served.lineup.clone(),
+            affinity,
+            objects: tracks_objects.then(|| around.shared_objects.named()),
+            is_exempt,
             account: account.map(Rc::new),
             only_guards,
             guard: None,
@@ -474,10 +424,12 @@ impl WrittenRoute {
         route.check_params(&at)?;
         route.digest = route.fingerprint();
         let per = route.limits.iter().filter_map(|limit| limit.per.as_ref());
-        for source in per.chain([&route.tenant]).chain(&route.plan) {
-            if let Source::Body(pointer) = source
-                && !only_guards
-            {
+        let guarded = per
+            .chain([&route.tenant])
+            .chain(&route.plan)
+            .filter(|_| !is_exempt);
+        for source in guarded.chain(route.affinity.as_ref().and_then(Affinity::source)) {
+            if let Source::Body(pointer) = source {
                 route.guarded_pointers.push(pointer.clone());
             }
         }
@@ -497,122 +449,5 @@ impl WrittenRoute {
             limits.extend(all.get(found).cloned());
         }
         Ok(limits)
-    }
-}
-
-impl Route {
-    /// Every source that a request on this route is asked for.
-    pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        let cache = self.cache.iter().flat_map(|cache| {
-            let conversation = cache.conversation.iter().map(|c| &c.id);
-            cache
-                .share
-                .sources()
-                .iter()
-                .chain(conversation)
-                .chain(&cache.session_ids)
-                .chain(&self.namespace)
-        });
-        let per = self.limits.iter().filter_map(|limit| limit.per.as_ref());
-        [&self.tenant]
-            .into_iter()
-            .chain(&self.plan)
-            .chain(per)
-            .chain(cache)
-    }
-
-    pub fn limits_by(&self, unit: Unit) -> bool {
-        self.limits.iter().any(|limit| limit.unit == unit)
-    }
-
-    /// Whether the filter judges this route's answers, and works out what they cost.
-    pub fn is_inspected(&self) -> bool {
-        self.cache.is_some() || self.counts_tokens()
-    }
-
-    pub fn reads_answers(&self) -> bool {
-        self.is_inspected() || self.guards_objects()
-    }
-
-    pub fn counts_tokens(&self) -> bool {
-        let knows_usage = !self.reading.usage.is_empty() || self.tokens_header.is_some();
-        self.reserves_tokens() || (knows_usage && !self.only_guards)
-    }
-
-    /// An unknown API that names no model and counts no tokens may run none.
-    pub fn is_priced(&self, model: &str) -> bool {
-        self.api != Api::Json || !model.is_empty() || self.counts_tokens()
-    }
-
-    pub fn guards_objects(&self) -> bool {
-        self.account
-            .as_ref()
-            .is_some_and(|account| account.objects.is_some())
-    }
-
-    /// Otherwise the backend may be all that checks credentials, and it never sees a hit.
-    pub fn may_ignore_credentials(&self) -> bool {
-        let shared_by = self.cache.iter().flat_map(|cache| cache.share.sources());
-        self.is_authenticated
-            || shared_by
-                .chain([&self.tenant])
-                .any(|source| *source == Source::Caller)
-    }
-
-    pub fn reserves_tokens(&self) -> bool {
-        self.limits_by(Unit::LlmTokens) || self.limits_by(Unit::Spend)
-    }
-
-    pub fn needs_body(&self) -> bool {
-        self.reads_answers() || !self.guarded_pointers.is_empty()
-    }
-
-    /// Whether a call takes slots or tokens that other tenants need too.
-    pub fn shares_capacity(&self) -> bool {
-        (self.limits.iter()).any(|limit| {
-            limit.all_tenants && (limit.unit != Unit::Requests || limit.each.is_some())
-        })
-    }
-
-    /// Such a route keeps its requests from later ones, and turns away only a suspended tenant.
-    pub fn is_exempt(&self) -> bool {
-        self.only_guards && self.account.is_none()
-    }
-
-    fn check_params(&self, at: &Location) -> Result<(), Fault> {
-        // A limit may be shared with routes that have the parameter; here its requests share a bucket.
-        let optional = |source: &Source| {
-            let mut per = self.limits.iter().filter_map(|limit| limit.per.as_ref());
-            per.any(|other| std::ptr::eq(other, source))
-        };
-        for source in self
-            .sources()
-            .filter(|source| !optional(source) && !self.is_exempt())
-        {
-            if let Source::Param(name) = source {
-                let name = name.escape_debug();
-                at.field("match").require(
-                    self.matcher.target.param(&name.to_string()).is_some(),
-                    &format!("`param: {name}` is used, but this has no {{{name}}} segment"),
-                    &format!("match on a path like \"/kb/{{{name}}}/ask\", or use another source"),
-                )?;
-            }
-        }
-        Ok(())
-    }
-
-    fn fingerprint(&self) -> Digest {
-        let mut lines = self.reading.fingerprint.clone();
-        lines.extend(self.cache.iter().flat_map(Cache::fingerprint));
-        lines.push(format!("tenant {}", self.tenant));
-        lines.extend(key_lines("question", &self.question));
-        lines.extend(key_lines("namespace", &self.namespace));
-        // The order of a list in the policy changes no answer.
-        lines.sort();
-        lines.dedup();
-        Hasher::new("route")
-            .field(&*self.name)
-            .fields(lines)
-            .finish()
     }
 }
