@@ -15,6 +15,7 @@ use crate::items::Inputs;
 use crate::key;
 use crate::outcome::{Bypass, Refusal};
 use crate::policy::{Cache, OtherRequests, Policy, Purpose};
+use crate::pool::Pool;
 use crate::request::{self, Asked, Body, Incoming, Metadata, Routed, Routing};
 
 /// A request as Envoy would show it to the filter.
@@ -168,7 +169,14 @@ impl Explanation {
     /// Adds the key and what it is made of. The error says why the request skips the cache.
     fn add_key(&mut self, asked: &Asked<'_>, cache: &Cache, tenant: &str) -> Result<(), Bypass> {
         let (keyed, material) = key::complete(key::head(asked, cache, tenant)?, asked, cache)?;
-        let split = |shape| Inputs::split(asked, shape, &keyed.key);
+        let split = |shape| {
+            Inputs::split(
+                asked,
+                shape,
+                &keyed.key,
+                Pool::new(0).open(&Default::default()),
+            )
+        };
         let inputs = asked.route.items.map(split).transpose()?;
         let parts = material.parts().map(|(name, bytes)| (name, bytes.to_vec()));
         self.parts = parts.collect();

@@ -26,6 +26,7 @@ mod host;
 mod items;
 mod json;
 mod key;
+mod memory;
 mod metrics;
 mod objects;
 mod outcome;
@@ -54,6 +55,7 @@ pub mod internal {
         TAP_CONFIGURATION,
     };
     pub use crate::json::{EstimateOf, Paths, Pointer, Scanner, Seen, Testable, Tree, canonical};
+    pub use crate::memory::Memory;
     pub use crate::metrics::GAUGES;
     pub use crate::outcome::{Bypass, Event, Miss, Outcome, Refusal, Staleness, Tier, Unstored};
     pub use crate::policy::account::withheld_headers;

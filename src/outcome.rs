@@ -109,6 +109,7 @@ pub enum Refusal {
 pub enum Overload {
     Waiters,
     Bodies,
+    UnreadReplies,
     Commands,
 }
 

@@ -6,10 +6,13 @@ use std::rc::Rc;
 
 /// A tenant may hold at most as much as stays free. So one alone gets half of the whole, several that
 /// want all they can get come to equal shares, and there is always room for a modest one.
+#[derive(Clone)]
 pub struct Pool(Rc<RefCell<Lent>>);
 
 struct Lent {
     free: usize,
+    /// A tenant may hold so many times what stays free.
+    leeway: usize,
     held: BTreeMap<Rc<str>, usize>,
 }
 
@@ -22,8 +25,18 @@ pub struct Loan {
 
 impl Pool {
     pub fn new(for_one_alone: usize) -> Self {
+        Self::with_leeway(for_one_alone, 1)
+    }
+
+    /// One tenant alone gets two thirds of the whole, for where memory does not allow for half.
+    pub fn tight(for_one_alone: usize) -> Self {
+        Self::with_leeway(for_one_alone, 2)
+    }
+
+    fn with_leeway(for_one_alone: usize, leeway: usize) -> Self {
         Self(Rc::new(RefCell::new(Lent {
-            free: for_one_alone.saturating_mul(2),
+            free: for_one_alone.saturating_add(for_one_alone / leeway),
+            leeway,
             held: BTreeMap::new(),
         })))
     }
@@ -59,7 +72,11 @@ impl Loan {
         }
         let lent = &mut *self.lent.borrow_mut();
         let held = (lent.held.get(&self.tenant)).map_or(more, |held| held.saturating_add(more));
-        let Some(free) = lent.free.checked_sub(more).filter(|&free| held <= free) else {
+        let Some(free) = lent
+            .free
+            .checked_sub(more)
+            .filter(|&free| held <= free.saturating_mul(lent.leeway))
+        else {
             return false;
         };
         lent.free = free;

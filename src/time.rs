@@ -2,7 +2,7 @@ use std::ops::{Add, Sub};
 use std::time::Duration;
 
 /// A moment on one worker's monotonic clock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(i64);
 
 impl Time {

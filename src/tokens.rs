@@ -145,12 +145,25 @@ pub fn tokens_in(bytes: u64) -> u64 {
 
 /// The text is at most [`LONGEST_WORD`] long.
 fn weigh(text: &[u8]) -> u64 {
-    let weight = |byte: u8| WEIGHTS.get(usize::from(byte)).copied().map_or(0, u32::from);
-    // Spelled out, since a build for size unrolls no loop.
-    let (fours, rest) = text.as_chunks();
-    let of_four = |&[a, b, c, d]: &[u8; 4]| weight(a) + weight(b) + weight(c) + weight(d);
-    let most: u32 = fours.iter().map(of_four).sum();
-    (most + rest.iter().copied().map(weight).sum::<u32>()).into()
+    let weight = |&byte: &u8| WEIGHTS.get(usize::from(byte)).copied().map_or(0, u32::from);
+    let of_block = |bytes| {
+        let block = Block(bytes);
+        if block.between(0x80, 0xff).bits() != 0 {
+            return bytes.iter().map(weight).sum();
+        }
+        let lower = (block.between(b'a', b'z') | block.equal(b' '))
+            .bits()
+            .count_ones();
+        let [upper, digits] = [block.between(b'A', b'Z'), block.between(b'0', b'9')]
+            .map(|kind| kind.bits().count_ones());
+        let others = WIDTH as u32 - lower - upper - digits;
+        lower * weight(&b'a')
+            + upper * weight(&b'A')
+            + digits * weight(&b'0')
+            + others * weight(&b'.')
+    };
+    let (blocks, rest) = text.as_chunks();
+    (blocks.iter().map(of_block).sum::<u32>() + rest.iter().map(weight).sum::<u32>()).into()
 }
 
 fn count_breaks(text: &[u8]) -> usize {

@@ -24,7 +24,7 @@ STANDALONE = {
     "usage": "reading usage among 100 and 10,000 tenants",
     "live": "500 clients that follow one stream",
     "queue": "the fair queue, beside refusing and beside a plain line",
-    "affinity": "how much of a trace's prompts several backends can reuse, beside vllm-router",
+    "affinity": "how much of a trace's prompts several backends can reuse, beside smg",
     "similar": "hits and mismatches among similar questions",
 }
 REPLY_ONLY = TARGET / "wasm32-unknown-unknown/wasm/ragweir_reply_only.wasm"

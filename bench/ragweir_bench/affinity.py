@@ -1,4 +1,4 @@
-"""`make bench BENCH=affinity ARGS=TRACE`: how much of Mooncake's prompts eight servers find in their caches."""
+"""`make bench BENCH=affinity ARGS=TRACE`: how much of Mooncake's prompts eight servers can reuse."""
 
 import argparse
 import asyncio
@@ -26,6 +26,8 @@ from ragweir_bench.traffic import CHAT_PATH, completion
 SERVERS, OPEN_CALLS, BLOCK_TOKENS, CAPACITY = 8, 32, 512, 3_000_000
 SECONDS_A_CALL, SECONDS_A_TOKEN = 0.02, 0.0001
 ANSWER = completion("Yes.")
+ABOUT = {"served_model_name": "m", "model_path": "m", "data": [{"id": "m", "owned_by": "vllm"}]}
+"""For a router that asks what a server is."""
 
 Line = dict[str, Any]
 Balancers = Callable[[Launcher, Sequence[str]], list[str]]
@@ -42,8 +44,10 @@ class PromptCache:
         self.has_left = False
 
     def __call__(self, call: Call) -> Answer:
-        if self.has_left or call.path != CHAT_PATH:
-            return Answer({}, status=503 if self.has_left else 200)
+        if self.has_left:
+            return Answer({}, status=503)
+        if call.path != CHAT_PATH:
+            return Answer(ABOUT)
         body = call.json
         blocks, tokens = [message["content"] for message in body["messages"]], int(body["seed"])
         known = len(list(itertools.takewhile(self._blocks.__contains__, blocks)))
@@ -84,17 +88,17 @@ def ragweir(launcher: Launcher, urls: Sequence[str], **route: str) -> list[str]:
     return [gateway.listen for gateway in gateways]
 
 
-def vllm_routers(count: int, launcher: Launcher, urls: Sequence[str]) -> list[str]:
+def routers(count: int, launcher: Launcher, urls: Sequence[str]) -> list[str]:
     addresses = []
     for port in [free_port() for _ in range(count)]:
         flags = [
             "--host=127.0.0.1",
             f"--port={port}",
             f"--prometheus-port={free_port()}",
-            "--log-level=error",
+            "--log-level=warn",
         ]
-        router = launcher.run("vllm-router", *flags, "--policy=cache_aware", "--worker-urls", *urls)
-        router.await_page(f"http://127.0.0.1:{port}/health")
+        router = launcher.run("smg", "launch", *flags, "--policy=cache_aware", "--worker-urls", *urls)
+        router.await_page(f"http://127.0.0.1:{port}/readiness")
         addresses.append(f"127.0.0.1:{port}")
     return addresses
 
@@ -109,8 +113,8 @@ class Case:
 
 PEERS: dict[str, Balancers] = {
     "ragweir, two gateways": ragweir,
-    "vllm-router, one": partial(vllm_routers, 1),
-    "vllm-router, two": partial(vllm_routers, 2),
+    "smg, one": partial(routers, 1),
+    "smg, two": partial(routers, 2),
 }
 CASES = [
     Case("ragweir, two gateways, `affinity: none`", partial(ragweir, affinity="none")),

@@ -55,7 +55,7 @@ def cpu_seconds(parts: Mapping[str, Process]) -> dict[str, float]:
 
 
 def exact_cpu_seconds(process: Process) -> float:
-    """In nanoseconds' precision, where `cpu_seconds` counts hundredths. It leaves out threads that have ended."""
+    """In nanoseconds, where `cpu_seconds` counts hundredths. It leaves out threads that have ended."""
     tasks = Path(f"/proc/{process.popen.pid}/task").iterdir()
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
 

@@ -1,4 +1,4 @@
-"""`make bench BENCH=misses`: what a call that reaches the backend costs, with a budget of money and a cache."""
+"""`make bench BENCH=misses`: what a call costs that reaches the backend, under a budget and a cache."""
 
 import asyncio
 import itertools
@@ -217,5 +217,6 @@ def run(
         "Target",
     ]
     rows = [row for calls in names for row in rows_of(CALLS[calls], gateways, samples[calls])]
-    method = f"{setting(lab)}. CPU for a call, at {CONNECTIONS} connections. Median (lowest–highest) of {rounds} rounds."
+    method = f"{setting(lab)}. CPU for a call, at {CONNECTIONS} connections. "
+    method += f"Median (lowest–highest) of {rounds} rounds."
     publish(out, "misses", [method, table(head, rows)], samples)

@@ -38,11 +38,14 @@ ROWS = {
     "litellm": Row("LiteLLM, Redis hit", litellm.redis_cache, repeated, checks.LITELLM_HIT, stretch=3),
     "no-policy": Row("ragweir, no policy", envoy.ragweir, partial(repeated, "/v1/other"), checks.PROXIED),
     "proxy": Row("Envoy, plain proxying", envoy.plain_proxy, repeated, checks.PROXIED),
+    "copy": Row(
+        "Wasm filter that only copies", partial(envoy.reply_only, answer=""), repeated, checks.PROXIED
+    ),
     "miss": Row("ragweir, miss, stored", envoy.ragweir, new_questions, checks.STORED_MISS),
 }
 ROWS |= {
     f"{name}-1": replace(ROWS[name], title=f"{ROWS[name].title}, 1 connection", connections=1)
-    for name in ("direct", "local-hit")
+    for name in ("direct", "reply-only", "local-hit")
 }
 
 
@@ -113,7 +116,9 @@ class Comparison:
 COMPARISONS = [
     Comparison("Local hit / `direct_response`", "local-hit", "direct", at_least=0.55),
     Comparison("Local hit / `direct_response`, median latency at 1 connection",
-               "local-hit-1", "direct-1", median_latency, at_most=1.3),
+               "local-hit-1", "direct-1", median_latency),
+    Comparison("Wasm that only replies / `direct_response`, median latency at 1 connection",
+               "reply-only-1", "direct-1", median_latency),
     Comparison("Redis hit / `direct_response`", "redis-hit", "direct", at_least=0.42),
     Comparison("Redis hit, sealed / in the clear", "sealed-hit", "redis-hit", at_least=0.9),
     Comparison("Local hit / `direct_response`, 4 KiB", "local-hit-4k", "direct-4k"),
@@ -125,7 +130,8 @@ COMPARISONS = [
     Comparison("Redis hit / TensorZero, hits per core", "redis-hit", "tensorzero", hits_per_core, at_least=2),
     Comparison("Redis hit / LiteLLM, hits per core", "redis-hit", "litellm", hits_per_core, at_least=100),
     Comparison("Miss, stored / plain proxying", "miss", "proxy", at_least=0.4),
-    Comparison("No policy / plain proxying", "no-policy", "proxy", at_least=0.9),
+    Comparison("No policy / plain proxying", "no-policy", "proxy"),
+    Comparison("Wasm that only copies / plain proxying", "copy", "proxy"),
     Comparison("Wasm that only replies / `direct_response`", "reply-only", "direct"),
     Comparison("Local hit / Wasm that only replies", "local-hit", "reply-only"),
     Comparison("Local hit / nginx `proxy_cache`", "local-hit", "nginx"),

@@ -8,7 +8,7 @@ use super::made::MadeIds;
 use super::split::Breakdown;
 use super::tools::ToolCounts;
 use super::usage::Usage;
-use crate::json::{EstimateOf, Scanner};
+use crate::json::{EstimateOf, Scanner, Template};
 use crate::policy::{Check, End, Route};
 use crate::tokens::Estimate;
 
@@ -16,12 +16,16 @@ use crate::tokens::Estimate;
 const LONGEST_KEPT: usize = 260;
 /// In tokens. A client can have the model write a notice's words, so a longer text is never free.
 const LONGEST_NOTICE: u64 = 150;
+const LONGEST_FIRST_PIECE: usize = 2048;
 const LAST_EVENT: &[u8] = b"[DONE]";
 
 pub struct Findings {
     route: Rc<Route>,
     scanner: Scanner,
     event: Event,
+    /// Of the last event that was scanned, if another like it would add nothing but its text.
+    template: Template,
+    template_name: Vec<u8>,
     pub signs: Signs,
     pub facts: Facts,
     pub made: MadeIds,
@@ -70,6 +74,11 @@ struct Event {
     name: Vec<u8>,
     start: Vec<u8>,
     as_text: Estimate,
+    pieces: usize,
+    /// Its first piece, unless that is long.
+    first: Vec<u8>,
+    /// That piece fits the template, with this output, and has not been scanned.
+    fitted: Option<Estimate>,
 }
 
 /// An event that has ended, as conditions see it.
@@ -101,8 +110,12 @@ impl Ended<'_> {
 impl Findings {
     pub fn new(route: Rc<Route>, facts: Facts, made: MadeIds) -> Self {
         let (paths, sought) = (route.reading.paths.clone(), route.reading.sought.clone());
+        let mut scanner = Scanner::new(paths, sought, EstimateOf::Output);
+        scanner.note_gaps(route.reading.read_closely);
         Self {
-            scanner: Scanner::new(paths, sought, EstimateOf::Output),
+            scanner,
+            template: Template::default(),
+            template_name: Vec::new(),
             route,
             event: Event::default(),
             signs: Signs::default(),
@@ -123,10 +136,28 @@ impl Findings {
     }
 
     pub fn data(&mut self, piece: &[u8]) {
+        if piece.is_empty() {
+            return;
+        }
+        self.scan_fitted();
         keep_start(&mut self.event.start, piece);
-        self.scanner.feed(piece);
+        self.event.pieces += 1;
+        if self.event.pieces == 1 && piece.len() <= LONGEST_FIRST_PIECE {
+            self.event.first.extend_from_slice(piece);
+            self.event.fitted = self.template.fit(piece);
+        }
+        if self.event.fitted.is_none() {
+            self.scanner.feed(piece);
+        }
         if !self.event.looks_like_json() {
             self.event.as_text.add(piece);
+        }
+    }
+
+    /// The event is not just like the template after all.
+    fn scan_fitted(&mut self) {
+        if self.event.fitted.take().is_some() {
+            self.scanner.feed(&self.event.first);
         }
     }
 
@@ -135,7 +166,7 @@ impl Findings {
     }
 
     pub fn has_whole_document(&self) -> bool {
-        self.scanner.is_whole()
+        self.event.fitted.is_some() || self.scanner.is_whole()
     }
 
     pub fn end_line(&mut self) {
@@ -146,7 +177,25 @@ impl Findings {
 
     /// Says whether the event showed its own end: it was JSON, or `[DONE]`.
     pub fn end_event(&mut self) -> bool {
-        let event = std::mem::take(&mut self.event);
+        if let Some(output) = self
+            .event
+            .fitted
+            .filter(|_| self.event.name == self.template_name)
+        {
+            self.text += output;
+            (self.events, self.documents) = (self.events + 1, self.documents + 1);
+            self.event.clear();
+            return true;
+        }
+        self.scan_fitted();
+        let mut event = std::mem::take(&mut self.event);
+        let shows_its_end = self.judge(&event);
+        event.clear();
+        self.event = event;
+        shows_its_end
+    }
+
+    fn judge(&mut self, event: &Event) -> bool {
         let (name, data) = (event.name.trim_ascii(), event.start.trim_ascii());
         if name.is_empty() && data.is_empty() {
             self.scanner.restart();
@@ -206,15 +255,25 @@ impl Findings {
         signs.only_usage = ended.meets_any(&reading.only_usage_when);
         signs.closed |= is_last;
         signs.malformed |= !is_json && event.looks_like_json();
-        if ended.meets_any(&reading.repeats_when) {
+        let repeats = ended.meets_any(&reading.repeats_when);
+        if repeats {
             self.text.raise_to(text);
         } else {
             self.text += text;
         }
         self.breakdown.read(reading, captures);
-        self.tools.read(reading, captures);
-        if self.usage.read(&reading.usage, captures) {
+        let uses_tool = self.tools.read(reading, captures);
+        let reports_usage = self.usage.read(&reading.usage, captures);
+        if reports_usage {
             self.text_at_report = self.text.tokens();
+        }
+        self.template.clear();
+        // All else that an event tells comes to the same when it is told twice.
+        let only_adds_text =
+            signs.generated && !(ungenerated || repeats || uses_tool || reports_usage);
+        if is_object && only_adds_text && event.pieces == 1 {
+            self.scanner.make_template(&event.first, &mut self.template);
+            self.template_name.clone_from(&event.name);
         }
         self.events += 1;
         self.documents += u64::from(is_json);
@@ -232,6 +291,14 @@ impl Findings {
 }
 
 impl Event {
+    /// Keeps its buffers.
+    fn clear(&mut self) {
+        [&mut self.name, &mut self.start, &mut self.first]
+            .into_iter()
+            .for_each(Vec::clear);
+        (self.as_text, self.pieces, self.fitted) = Default::default();
+    }
+
     fn looks_like_json(&self) -> bool {
         self.start.trim_ascii_start().starts_with(b"{")
     }

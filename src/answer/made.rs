@@ -47,6 +47,10 @@ impl MadeIds {
         }
     }
 
+    pub fn has_new(&self) -> bool {
+        !self.new.is_empty()
+    }
+
     /// Those that have come since the last call.
     pub fn take_new(&mut self) -> Vec<(Box<str>, Life)> {
         std::mem::take(&mut self.new)

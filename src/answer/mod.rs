@@ -234,6 +234,22 @@ impl Watcher {
         self.status
     }
 
+    /// The bytes so far. A stream comes slowly enough for any client, and counts as none.
+    pub(crate) fn bulk(&self) -> usize {
+        match self.framing.is_stream(&self.findings) {
+            true => 0,
+            false => self.size.try_into().unwrap_or(usize::MAX),
+        }
+    }
+
+    /// Most events of a stream give its call nothing to act on.
+    pub(crate) fn has_news(&self) -> bool {
+        self.is_over()
+            || self.obstacle().is_some()
+            || self.bulk() > 0
+            || self.findings.made.has_new()
+    }
+
     pub(crate) fn is_success(&self) -> bool {
         (200..300).contains(&self.status)
     }

@@ -19,7 +19,9 @@ struct Uses {
 }
 
 impl ToolCounts {
-    pub fn read(&mut self, reading: &Reading, event: Captures<'_>) {
+    /// Says whether the event itself counts as a use.
+    pub fn read(&mut self, reading: &Reading, event: Captures<'_>) -> bool {
+        let mut is_use = false;
         self.0.resize(reading.tools.len(), Uses::default());
         let meeting = |checks: &[Check]| {
             let count = |check: &Check| match check {
@@ -37,8 +39,10 @@ impl ToolCounts {
             let listed = Some(meeting(&signs.items)).filter(|&items| items > 0);
             let charged = listed.map(|items| items.saturating_sub(meeting(&signs.free_items)));
             uses.total = uses.total.max(counted).max(charged);
-            uses.events += meeting(&signs.events);
+            let events = meeting(&signs.events);
+            (uses.events, is_use) = (uses.events + events, is_use || events > 0);
         }
+        is_use
     }
 
     /// `is_asked` says whether the request offered a tool.

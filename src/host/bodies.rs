@@ -6,23 +6,21 @@ use crate::pool::{Loan, Pool};
 use crate::request::Incoming;
 use crate::time::Time;
 
-/// For one tenant alone. It is twice the largest `max_body`.
-const HELD_BYTES: usize = 128 << 20;
-
 pub struct Bodies {
     held: Pool,
     pub slices: Slices,
 }
 
 impl Bodies {
-    pub fn new() -> Self {
+    pub fn new(held: Pool) -> Self {
         Self {
-            held: Pool::new(HELD_BYTES),
+            held,
             slices: Slices::default(),
         }
     }
 
-    /// After each chunk. `room` is the stream's, which keeps it for as long as it is held.
+    /// After each chunk. `room` is the stream's, which keeps it until a response begins, since Envoy
+    /// may have a copy for another attempt until then.
     pub fn account_for(
         &mut self,
         upload: &mut Upload,
@@ -51,7 +49,7 @@ impl Bodies {
         }
     }
 
-    /// After each chunk of a body that the worker does not need, while it has yet to decide on the request.
+    /// After each chunk of a body that the worker does not need. Envoy has `size` bytes of it.
     pub fn account_for_unread(&mut self, size: usize, room: &mut Option<Loan>, to: Recipient<'_>) {
         let Some(tenant) = to.worker.tenant_of(to.id).filter(|_| size > LARGE_BODY) else {
             return;

@@ -13,11 +13,12 @@ use super::bodies::Bodies;
 use super::slices::Slices;
 use super::upload::{Recipient, Upload};
 use crate::answer::{Finish, Undecodable};
+use crate::body::LARGEST_BODY;
 use crate::collections::{Map, Seed};
 use crate::denial::Denial;
 use crate::headers::{Headers, OF_COMPRESSED_BYTES};
 use crate::policy::{Policy, Route};
-use crate::pool::Loan;
+use crate::pool::{Loan, Pool};
 use crate::reply::{KEY_HEADER, Reply};
 use crate::request::Incoming;
 use crate::time::Time;
@@ -40,7 +41,7 @@ pub struct Enforced {
 struct Stream {
     phase: Phase,
     upload: Upload,
-    /// For a large body, while Envoy holds that.
+    /// For a large body, while Envoy may hold that.
     room: Option<Loan>,
     flow: Flow,
     opening: Opening,
@@ -77,12 +78,12 @@ enum Flow {
 }
 
 impl Enforced {
-    pub fn new(policy: &Policy, seed: Seed) -> Self {
+    pub fn new(policy: &Policy, held_bodies: Pool, seed: Seed) -> Self {
         Self {
             streams: seed.map(),
             outbox: VecDeque::new(),
             mid_body: VecDeque::new(),
-            bodies: Bodies::new(),
+            bodies: Bodies::new(held_bodies),
             holds_headers: policy.hold_headers(),
             keeps_log: policy.access_log,
         }
@@ -160,6 +161,9 @@ impl Enforced {
         } else if matches!(stream.phase, Phase::Held) {
             self.bodies
                 .account_for_unread(stream.upload.received(), &mut stream.room, to);
+        } else if stream.is_forwarded() && stream.opening.may_be_sent_again && !ended {
+            let copied = stream.upload.received().min(LARGEST_BODY);
+            self.bodies.account_for_unread(copied, &mut stream.room, to);
         }
         stream.flow = match stream.flow {
             Flow::Stepped | Flow::SteppedAndHeld => {
@@ -230,11 +234,12 @@ impl Enforced {
                 return None;
             }
         };
-        stream.room = None;
         match decision {
             Decision::Reply(_) => self.let_go(id),
             Decision::ForwardEdited(_) => stream.phase = Phase::Edited,
-            Decision::Relay(_, ref reply) => stream.phase = Phase::Relayed(Some(reply.head())),
+            Decision::Relay(_, ref reply) => {
+                (stream.phase, stream.room) = (Phase::Relayed(Some(reply.head())), None)
+            }
             Decision::Forward | Decision::ForwardAsking(_) | Decision::Joined(_) => {}
         }
         Some(decision)
@@ -319,7 +324,6 @@ impl Enforced {
             let stalled = self.streams.get_mut(&id);
             if let Some(stream) = stalled.filter(|stream| stream.is_admitted_mid_body()) {
                 (stream.phase, stream.flow) = (Phase::Forwarded, Flow::SteppedAndHeld);
-                stream.room = None;
                 self.outbox.push_back(id);
             }
         }
@@ -355,6 +359,7 @@ impl Enforced {
             self.let_go(id);
             return HeadersAction::Untouched;
         };
+        (stream.room, stream.opening.may_be_sent_again) = (None, false);
         let annotated = (worker.watcher(id, headers, ended))
             .and_then(|watcher| Some((worker.annotate(id, headers, &watcher)?, watcher)));
         let Some((set, mut watcher)) = annotated else {
@@ -433,6 +438,8 @@ pub struct Opening {
     reads_response: bool,
     /// Its client cannot read a response in gzip.
     needs_inflating: bool,
+    /// Envoy keeps a copy of its body for another backend.
+    may_be_sent_again: bool,
 }
 
 impl Opening {
@@ -442,6 +449,10 @@ impl Opening {
             ended,
             reads_response,
             needs_inflating: reads_response && !headers.accepts_gzip(),
+            may_be_sent_again: route
+                .lineup
+                .as_ref()
+                .is_some_and(|lineup| lineup.has_several()),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Envoy's callbacks. Here a stream becomes enforced, a shadow, or both if a shadow route has a guard.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use crate::answer::Finish;
 use crate::collections::{Map, Seed};
 use crate::denial::Denial;
 use crate::headers::Headers;
+use crate::memory::UnreadReplies;
 use crate::policy::{Lineup, Mode, OtherRequests, Policy, ProviderAccount, Route};
 use crate::reply::Reply;
 use crate::request::{self, Asked, Incoming, Routing};
@@ -33,6 +35,7 @@ pub struct Filter {
     /// Of the streams that go to a backend without a call of the worker's.
     itineraries: Map<StreamId, Itinerary>,
     taps: Taps,
+    unread: Rc<RefCell<UnreadReplies>>,
     effects: Vec<Effect>,
     /// A tick old at most, which spares a request a look at the clock.
     latest: Time,
@@ -57,11 +60,12 @@ impl Filter {
     pub fn new(policy: Policy, setup: Setup<'_>) -> Self {
         let seed = Seed(setup.random_seed);
         Self {
-            enforced: Enforced::new(&policy, seed),
-            shadows: Shadows::new(seed),
+            enforced: Enforced::new(&policy, setup.memory.held_bodies.clone(), seed),
+            shadows: Shadows::new(setup.memory.shadow_copies.clone(), seed),
             keyed: seed.map(),
             itineraries: seed.map(),
             taps: Taps::default(),
+            unread: setup.memory.unread.clone(),
             worker: Worker::new(policy, setup),
             effects: Vec::new(),
             latest: Time::from_micros(0),
@@ -93,6 +97,7 @@ impl Filter {
             || self.shadows.follows(shadow_id(id))
             || self.keyed.contains_key(&id)
             || self.itineraries.contains_key(&id)
+            || self.unread.borrow().has(id)
     }
 
     /// The backends that a stream is to ask, if it has several. Envoy must know them before it goes on.
@@ -120,6 +125,11 @@ impl Filter {
         incoming: &impl Incoming,
         ended: bool,
     ) -> (RequestAction, HeaderEdits) {
+        if !self.unread.borrow().is_empty()
+            && let Some(connection) = incoming.serial_connection()
+        {
+            self.unread.borrow_mut().connection_asks_again(connection);
+        }
         let policy = self.worker.policy();
         let routing = request::route(policy, incoming, self.last_was_routed);
         self.last_was_routed = matches!(routing, Routing::Routed(_));
@@ -376,13 +386,14 @@ impl Filter {
         }
     }
 
-    /// The stream is gone, and must not be spoken to again. `finish` is asked only if it ended early.
+    /// The stream is gone, and must not be spoken to again.
     pub fn stream_ended(
         &mut self,
         now: Time,
         id: StreamId,
-        finish: impl Fn() -> Finish,
+        incoming: &impl Incoming,
     ) -> Option<LogFields> {
+        let finish = || finish(incoming);
         let (is_enforced, is_shadow) = (
             self.enforced.follows(id),
             self.shadows.follows(shadow_id(id)),
@@ -394,6 +405,9 @@ impl Filter {
         self.enforced
             .close(&finish, self.worker.for_stream(id, now));
         self.pass_on_decisions(now);
+        self.unread
+            .borrow_mut()
+            .stream_ended(id, || incoming.serial_connection(), now);
         let mut logged = |is_followed: bool, id| {
             is_followed
                 .then(|| self.worker.take_log_fields(id))
@@ -493,5 +507,16 @@ impl Filter {
     /// Nothing would be lost if the filter were dropped.
     pub fn is_idle(&self) -> bool {
         !self.has_work() && self.worker.is_idle()
+    }
+}
+
+/// Why a stream ended before its response did.
+fn finish(incoming: &impl Incoming) -> Finish {
+    let details = incoming
+        .property(&["response", "code_details"])
+        .unwrap_or_default();
+    match details.starts_with(b"upstream_") || details.ends_with(b"_timeout") {
+        true => Finish::Cut,
+        false => Finish::ClientLeft,
     }
 }

@@ -11,9 +11,6 @@ use crate::request::Incoming;
 use crate::time::Time;
 use crate::worker::{Decision, Departure, Worker};
 
-/// For the copies of request bodies.
-const COPY_BYTES: usize = 64 << 20;
-
 /// What the worker calls a stream's shadow. The stream's own id is for its route's guard, if that has one.
 /// Envoy counts its ids up, so no two open streams are this far apart.
 pub fn shadow_id(stream: StreamId) -> StreamId {
@@ -40,11 +37,11 @@ enum Phase {
 }
 
 impl Shadows {
-    pub fn new(seed: Seed) -> Self {
+    pub fn new(copies: Pool, seed: Seed) -> Self {
         Self {
             streams: seed.map(),
             outlived: seed.map(),
-            copies: Pool::new(COPY_BYTES),
+            copies,
         }
     }
 

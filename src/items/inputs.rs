@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use ragweir_protocol::{Digest, Hasher};
 use serde_json::value::RawValue;
@@ -9,6 +10,7 @@ use serde_json::value::RawValue;
 use crate::json::{Node, Seen, Testable, canonical};
 use crate::outcome::Bypass;
 use crate::policy::ItemShape;
+use crate::pool::{Loan, Pool};
 use crate::request::{Asked, Body};
 use crate::tokens::Estimate;
 
@@ -26,8 +28,10 @@ pub struct Inputs {
     pub distinct: Vec<Input>,
     /// For each of the request's inputs, its index in `distinct`.
     pub distinct_index: Vec<usize>,
-    /// Until it is known what the backend gets.
-    body: Cell<Vec<u8>>,
+    /// Until it is known what the backend gets. `None` also if there was no room for it.
+    body: Cell<Option<(Vec<u8>, Loan)>>,
+    /// For the vectors of the call's answer, once it is known that there is a call.
+    pub room: Cell<Option<Loan>>,
 }
 
 pub struct Input {
@@ -40,7 +44,12 @@ pub struct Input {
 
 impl Inputs {
     /// `rest` is the key of the request without its inputs.
-    pub fn split(asked: &Asked<'_>, shape: ItemShape, rest: &Digest) -> Result<Self, Bypass> {
+    pub fn split(
+        asked: &Asked<'_>,
+        shape: ItemShape,
+        rest: &Digest,
+        mut loan: Loan,
+    ) -> Result<Self, Bypass> {
         let member = asked
             .tree()
             .and_then(|tree| tree.root().member(shape.input_member()));
@@ -97,7 +106,8 @@ impl Inputs {
             rest: *rest,
             distinct,
             distinct_index,
-            body: body.to_vec().into(),
+            body: loan.grow(body.len()).then(|| (body.to_vec(), loan)).into(),
+            room: Cell::new(None),
         })
     }
 
@@ -108,8 +118,14 @@ impl Inputs {
             .filter_map(|&index| Some(self.distinct.get(index)?.tokens))
     }
 
-    pub fn take_body(&self) -> Vec<u8> {
+    pub fn take_body(&self) -> Option<(Vec<u8>, Loan)> {
         self.body.take()
+    }
+
+    /// The request goes to the backend as it is, and nothing of its answer is kept.
+    pub fn pass_through(&self) {
+        self.body.take();
+        self.room.set(Some(Pool::new(0).open(&Rc::default())));
     }
 
     /// The request's body with only some of `distinct`. Every byte that stays is as the client wrote it.

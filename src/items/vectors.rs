@@ -22,6 +22,8 @@ pub struct Vectors {
     /// `None` once there is no room for them.
     extracted: Option<(Vec<Bytes>, Loan)>,
     count: usize,
+    /// The loan may have room for more already.
+    received: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,14 +43,16 @@ impl Vectors {
             envelope: Vec::new(),
             extracted: Some((Vec::new(), loan)),
             count: 0,
+            received: 0,
         }
     }
 
     /// Returns what this adds to the envelope.
     pub fn feed(&mut self, mut bytes: &[u8]) -> &[u8] {
         let is_too_large = self.envelope.len() > LARGEST_ENVELOPE;
+        self.received = self.received.saturating_add(bytes.len());
         self.extracted
-            .take_if(|(_, loan)| is_too_large || !loan.grow(bytes.len()));
+            .take_if(|(_, loan)| is_too_large || !loan.grow_to(self.received));
         if self.extracted.is_none() {
             self.envelope
                 .drain(..self.envelope.len().saturating_sub(LOOK_BACK));

@@ -8,14 +8,16 @@ mod parser;
 mod paths;
 mod pointer;
 mod scanner;
+mod template;
 mod text;
 mod tree;
 mod visitor;
 
 pub use canonical::{Edit, canonical};
-pub use paths::Paths;
+pub use paths::{Paths, Set, set_of};
 pub use pointer::Pointer;
 pub use scanner::{Capture, Captured, EstimateOf, Scanner};
+pub use template::Template;
 pub use tree::{Node, Tree};
 pub use visitor::Visitor;
 

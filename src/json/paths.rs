@@ -5,6 +5,12 @@ use super::pointer::{Index, Pointer, Step};
 /// A set of pointers, by their places in the list that [`Paths`] was made from.
 pub type Set = u128;
 
+pub fn set_of(places: &[usize]) -> Set {
+    places.iter().fold(0, |set, &place| {
+        set | Set::from(true).unbounded_shl(place as u32)
+    })
+}
+
 pub fn places(mut set: Set) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let place = (set != 0).then(|| set.trailing_zeros() as usize);

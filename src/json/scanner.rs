@@ -6,6 +6,7 @@ use std::rc::Rc;
 use memchr::memmem;
 
 use super::paths::{Paths, Set, places};
+use super::template::{Gap, Kind, MOST_GAPS, Template};
 use super::text::{is_number, is_space, is_word, is_zero, plain_run, unescape};
 use super::{Seen, Testable, Visitor};
 use crate::tokens::Estimate;
@@ -155,6 +156,12 @@ pub struct Scanner<V = ()> {
     token_filled: bool,
     high_surrogate: Option<u16>,
     text: Estimate,
+    /// The pointers whose values leave no gap in a template. With `None`, no gaps are noted.
+    read_closely: Option<Set>,
+    gaps: Vec<Gap>,
+    /// How many bytes of the piece remain: now, and where the value began.
+    left: usize,
+    left_at_value: usize,
 }
 
 /// Looks for texts in a string of any length.
@@ -216,6 +223,49 @@ impl<V: Visitor> Scanner<V> {
             token_filled: false,
             high_surrogate: None,
             text: Estimate::default(),
+            read_closely: None,
+            gaps: Vec::new(),
+            left: 0,
+            left_at_value: 0,
+        }
+    }
+
+    pub fn note_gaps(&mut self, read_closely: Option<Set>) {
+        self.read_closely = read_closely;
+    }
+
+    /// For a document that has just been fed in one piece.
+    pub fn make_template(&self, document: &[u8], template: &mut Template) {
+        if self.read_closely.is_some() {
+            template.set(document, &self.gaps);
+        }
+    }
+
+    fn note_gap(&mut self, kind: Kind) {
+        let pointing = self.alive & self.paths.ending_within(self.frames.len());
+        // A value at the top fills no container that a pointer could name.
+        let is_filled = Some(self.token_filled)
+            .filter(|_| pointing != 0 || self.frames.len() > 1 || self.paths.ending_within(0) != 0);
+        if self.gaps.len() < MOST_GAPS {
+            match self.read_closely.map(|read| read & pointing) {
+                Some(0) => self.gaps.push(Gap {
+                    start: self.left_at_value,
+                    end: self.left,
+                    kind,
+                    is_filled,
+                }),
+                // Its tokens would go uncounted.
+                Some(_) if kind == Kind::Output => self.gaps.resize(
+                    MOST_GAPS,
+                    Gap {
+                        start: 0,
+                        end: 0,
+                        kind,
+                        is_filled,
+                    },
+                ),
+                _ => {}
+            }
         }
     }
 
@@ -226,6 +276,7 @@ impl<V: Visitor> Scanner<V> {
             (captured.candidates, captured.overflowed) = (0, false);
         }
         self.frames.clear();
+        self.gaps.clear();
         self.state = State::Value;
         (self.in_output, self.in_quote, self.text) = (false, false, Estimate::default());
         self.alive = self.paths.all();
@@ -257,6 +308,7 @@ impl<V: Visitor> Scanner<V> {
 
     pub fn feed(&mut self, mut bytes: &[u8]) {
         while let Some((&byte, rest)) = bytes.split_first() {
+            self.left = bytes.len();
             let run = match self.state {
                 State::Invalid => return,
                 State::String(Escape::None) => plain_run(bytes),
@@ -300,6 +352,7 @@ impl<V: Visitor> Scanner<V> {
         if self.frames.last().is_some_and(|frame| !frame.object) {
             self.enter_child();
         }
+        self.left_at_value = self.left - usize::from(byte == b'"');
         match byte {
             b'"' => {
                 self.begin_token(false, self.alive != 0 || self.visitor.wants_text());
@@ -455,6 +508,9 @@ impl<V: Visitor> Scanner<V> {
         if simple.is_none() && self.estimate_of == EstimateOf::Everything {
             self.text.add_tokens(1);
         }
+        if simple.is_none() {
+            self.note_gap(Kind::Number);
+        }
         self.capture(|spelling| simple.map_or(Value::Number(spelling), Value::Simple));
         Some(State::AfterValue)
     }
@@ -472,6 +528,11 @@ impl<V: Visitor> Scanner<V> {
                 if self.visitor.wants_text() {
                     self.visitor.text(&self.token);
                 }
+                self.note_gap(if self.in_output {
+                    Kind::Output
+                } else {
+                    Kind::Text
+                });
                 self.capture(Value::Text);
                 return Some(State::AfterValue);
             }

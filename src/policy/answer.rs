@@ -11,7 +11,7 @@ use super::item_shape::ItemShape;
 use super::reading::{Details, Made, Reading, Report, Slots, Sum, VersionSource};
 use super::tools::{Tool, ToolSigns};
 use super::values::{HeaderName, Several, key_lines, read_as};
-use crate::json::{Paths, Pointer};
+use crate::json::{Paths, Pointer, set_of};
 
 /// In every key of format 1.
 const SESSION_KEY_LINES: [&str; 3] = [
@@ -268,6 +268,7 @@ impl WrittenAnswer {
             fingerprint,
             stamp,
             paths: Paths::new(&slots.pointers).into(),
+            read_closely: (!slots.compares_json).then(|| set_of(&slots.read_closely)),
             sought: slots.sought.into(),
         };
         let few = counted <= Paths::MOST_POINTERS;

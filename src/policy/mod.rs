@@ -111,7 +111,7 @@ struct Written {
     /// A larger answer is passed on and not stored. You may write at most `16MiB`. Default: `1MiB`,
     /// or `192MiB` on a route with `per_item`, which stores an answer in parts.
     max_answer: Option<Size>,
-    /// The memory in which each worker keeps copies of entries. `0` turns it off. At most `1GiB`.
+    /// The memory in which each worker keeps copies of entries. `0` turns it off. At most `256MiB`.
     /// Default: `32MiB`.
     local_cache: Option<Size>,
     /// Write `false` where Envoy's `allow_on_headers_stop_iteration` cannot be set, and put Envoy's
@@ -305,10 +305,10 @@ impl Written {
                 .require(is_in_range, "out of range", &fix)?;
             Ok::<_, Fault>(written.map(|size| size.0))
         };
-        // Wasm has 4 GiB in all, and parsing a body takes a multiple of its size.
+        // A VM has 1 GiB in all, and parsing a body takes a multiple of its size.
         let max_body = size("max_body", self.max_body, 1, 64 * MIB)?;
         let max_answer = size("max_answer", self.max_answer, 1, LARGEST_ANSWER as u64)?;
-        let local_cache = size("local_cache", self.local_cache, 0, 1024 * MIB)?.unwrap_or(32 * MIB);
+        let local_cache = size("local_cache", self.local_cache, 0, 256 * MIB)?.unwrap_or(32 * MIB);
         let bridge_timeout = self
             .bridge
             .timeout

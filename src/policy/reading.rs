@@ -8,7 +8,7 @@ use super::condition::{Condition, End, Test};
 use super::item_shape::ItemShape;
 use super::tools::{Tool, ToolSigns};
 use super::values::HeaderName;
-use crate::json::{Paths, Pointer};
+use crate::json::{Paths, Pointer, Set};
 
 /// The place of a pointer in [`Reading::paths`].
 pub type Slot = usize;
@@ -23,6 +23,9 @@ pub struct Reading {
     pub paths: Rc<Paths>,
     /// The texts that a `contains` looks for.
     pub sought: Rc<[Rc<str>]>,
+    /// Two events mean the same if they differ only in values that none of these point at. `None` if any
+    /// difference can matter.
+    pub read_closely: Option<Set>,
     pub documents: Vec<Listed>,
     /// Of the first of `documents`.
     pub document_versions: Option<Listed>,
@@ -165,10 +168,20 @@ pub enum Check {
 pub struct Slots {
     pub pointers: Vec<Pointer>,
     pub sought: Vec<Rc<str>>,
+    /// Those of whose values more matters than whether they are there and filled.
+    pub read_closely: Vec<Slot>,
+    /// Some condition compares a whole event with JSON.
+    pub compares_json: bool,
 }
 
 impl Slots {
     pub fn of(&mut self, pointer: &Pointer) -> Slot {
+        let slot = self.glanced_at(pointer);
+        self.read_closely.push(slot);
+        slot
+    }
+
+    fn glanced_at(&mut self, pointer: &Pointer) -> Slot {
         let known = self.pointers.iter().position(|other| other == pointer);
         known.unwrap_or_else(|| {
             self.pointers.push(pointer.clone());
@@ -262,6 +275,9 @@ impl Slots {
 
     pub fn check(&mut self, condition: &Condition) -> Check {
         match condition {
+            Condition::At(pointer, test @ (Test::Present | Test::NotEmpty)) => {
+                Check::At(self.glanced_at(pointer), test.clone())
+            }
             Condition::At(pointer, test) => {
                 if let Test::Contains(text) = test
                     && self.sought.iter().all(|known| **known != **text)
@@ -271,7 +287,10 @@ impl Slots {
                 Check::At(self.of(pointer), test.clone())
             }
             Condition::Event(name) => Check::Event(name.clone()),
-            Condition::Data(text) => Check::Data(text.clone()),
+            Condition::Data(text) => {
+                self.compares_json |= text.trim_start().starts_with('{');
+                Check::Data(text.clone())
+            }
             Condition::End(end) => Check::End(*end),
             Condition::All(parts) => Check::All(self.checks(parts)),
             Condition::Not(part) => Check::Not(Box::new(self.check(part))),

@@ -10,7 +10,16 @@ pub trait Incoming {
     /// Part of the bytes that Envoy holds for the filter.
     fn body(&self, part: Range<usize>) -> Option<Vec<u8>>;
 
-    /// The same, with only a little of it in the filter's memory at a time.
+    /// The id of its connection, if that carries one request at a time.
+    fn serial_connection(&self) -> Option<u64> {
+        self.property(&["request", "protocol"])
+            .filter(|protocol| protocol.starts_with(b"HTTP/1"))?;
+        Some(u64::from_le_bytes(
+            self.property(&["connection", "id"])?.try_into().ok()?,
+        ))
+    }
+
+    /// As [`Self::body`], with only a little of it in the filter's memory at a time.
     fn pieces(&self, part: Range<usize>, each: &mut dyn FnMut(&[u8])) {
         const PIECE: usize = 64 << 10;
         for start in part.clone().step_by(PIECE) {

@@ -11,6 +11,7 @@ use super::event::{
 use super::link::Completion;
 use super::live::published_in;
 use super::response::CommandId;
+use super::unwritten;
 use crate::headers::Headers;
 use crate::time::Time;
 
@@ -54,6 +55,16 @@ impl Worker {
                     .link
                     .answered(now, id, status, body, &mut services.cache.marks);
                 services.accounts.set_clock(services.link.clock());
+            }
+            CalloutId::Unwritten(asked) => {
+                if let Some(bytes) = unwritten::bytes_in(&body).filter(|_| status == Some(200)) {
+                    services
+                        .capacity
+                        .memory
+                        .unread
+                        .borrow_mut()
+                        .hear_of_unwritten(bytes, asked);
+                }
             }
             CalloutId::Live(id) => self.tell_live_call(now, id, LiveEvent::Untapped),
             CalloutId::Publish(id) => {

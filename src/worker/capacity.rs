@@ -4,32 +4,24 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ragweir_protocol::{Digest, FULL_BATCH};
+use ragweir_protocol::Digest;
 
 use crate::collections::{Cache, Seed};
+use crate::memory::Memory;
 use crate::policy::Route;
 use crate::pool::{Loan, Pool};
 use crate::time::Time;
 
-const ANSWER_BYTES: usize = 256 << 20;
-const SAVED_REQUEST_BYTES: usize = 64 << 20;
-/// Envoy takes a reply whole, and does not say when it has written it.
-const TIME_TO_WRITE: Duration = Duration::from_secs(2);
 const MOST_REFRESHES: usize = 16;
 const COMPARISON_PAUSE: Duration = Duration::from_secs(1);
 const MOST_COMPARING_TENANTS: usize = 32_768;
 const MOST_WAITERS: usize = 10_000;
 
 pub struct Capacity {
-    /// For the answers that are being filled.
-    pub answers: Pool,
-    /// For the requests that a refresh may send again.
-    pub saved_requests: Pool,
+    pub memory: Memory,
     /// For the requests that join another's flight.
     pub waiters: Pool,
     refreshes: Pool,
-    /// For the large replies that Envoy has lately been given, each with the time at which it returns.
-    being_written: Vec<(Time, Loan)>,
     /// Keys whose refresh has failed in this round, and is not tried again before the next.
     failed_refreshes: BTreeSet<Digest>,
     /// When each tenant that is out of LLM tokens may next have a question embedded.
@@ -39,13 +31,11 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    pub fn new(routes: usize, seed: Seed) -> Self {
+    pub fn new(routes: usize, memory: Memory, seed: Seed) -> Self {
         Self {
-            answers: Pool::new(ANSWER_BYTES),
-            saved_requests: Pool::new(SAVED_REQUEST_BYTES),
+            memory,
             refreshes: Pool::new(MOST_REFRESHES),
             failed_refreshes: BTreeSet::new(),
-            being_written: Vec::new(),
             waiters: Pool::new(MOST_WAITERS),
             next_comparisons: seed.cache(MOST_COMPARING_TENANTS),
             open_calls: vec![0; routes],
@@ -68,16 +58,6 @@ impl Capacity {
             (self.next_comparisons).insert(tenant.clone(), now + COMPARISON_PAUSE);
         }
         is_due
-    }
-
-    pub fn keep_while_written(&mut self, loan: Loan, now: Time) {
-        if loan.amount() > FULL_BATCH {
-            self.being_written.push((now + TIME_TO_WRITE, loan));
-        }
-    }
-
-    pub fn tick(&mut self, now: Time) {
-        self.being_written.retain(|(until, _)| now < *until);
     }
 
     pub fn begin_round(&mut self) {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use crate::headers::Headers;
 use crate::reply::Reply;
+use crate::time::Time;
 
 /// How often the host calls `Worker::tick`.
 pub const TICK: Duration = Duration::from_millis(50);
@@ -72,4 +73,6 @@ pub enum CalloutId {
     Refresh(u64),
     Live(u64),
     Publish(u64),
+    /// With the time at which it was asked.
+    Unwritten(Time),
 }

@@ -76,7 +76,7 @@ pub struct RequestInfo {
     /// Empty if the request names none, and `None` if its body was not read, as on a route that neither
     /// caches nor counts tokens.
     pub model: Option<Rc<str>>,
-    pub demands: Option<Rc<Demands>>,
+    demands: Option<Rc<Demands>>,
     /// It starts a batch or a job. Known only under a budget of money.
     pub is_deferred: bool,
     pub usage_request: Option<Box<UsageRequest>>,
@@ -218,7 +218,11 @@ impl RequestInfo {
         });
         let mut watcher = Box::new(Watcher::new(&self.route, self.expected, headers, room));
         if let Some(inputs) = self.inputs.as_ref().filter(|_| watcher.status() == 200) {
-            watcher.collect_vectors(Vectors::new(inputs.shape, pool.open(&self.tenant)));
+            let room = inputs
+                .room
+                .take()
+                .unwrap_or_else(|| pool.open(&self.tenant));
+            watcher.collect_vectors(Vectors::new(inputs.shape, room));
         }
         if self.usage_edit().is_some() {
             watcher.hide_usage();
@@ -250,16 +254,16 @@ impl RequestInfo {
     }
 
     pub fn consumption(&self, watcher: &Watcher, tokens: u64, forecast: Forecast) -> Consumption {
-        let (asked, plain) = (
-            self.model.as_deref().unwrap_or_default(),
-            Demands::default(),
-        );
         watcher.consumption(
             tokens,
             forecast,
-            asked,
-            self.demands.as_deref().unwrap_or(&plain),
+            self.model.as_deref().unwrap_or_default(),
+            &self.demands(),
         )
+    }
+
+    pub fn demands(&self) -> Rc<Demands> {
+        self.demands.clone().unwrap_or_default()
     }
 
     /// For one line of what its call has used. Under a budget of money, a model that is not known is not free.

@@ -29,6 +29,7 @@ mod report;
 mod request;
 mod response;
 mod services;
+mod unwritten;
 mod upkeep;
 
 use std::rc::Rc;
@@ -59,6 +60,7 @@ use crate::answer::{Undecodable, Watcher};
 use crate::collections::{Map, Seed};
 use crate::denial::Denial;
 use crate::headers::Headers;
+use crate::memory::Memory;
 use crate::metrics::{Counter, Gauges};
 use crate::policy::{Lineup, Policy, ProviderAccount, Route};
 use crate::reply::Reply;
@@ -83,7 +85,8 @@ pub struct Setup<'a> {
     pub random_seed: u64,
     pub hash_secret: HashSecret,
     pub bridge_secret: Option<&'a str>,
-    pub memory: Rc<dyn GatewayMemory>,
+    pub memory: Memory,
+    pub gateway_memory: Rc<dyn GatewayMemory>,
     /// It dates usage until a bridge has told the fleet's time.
     pub own_clock: FleetClock,
 }
@@ -105,7 +108,7 @@ impl Worker {
         let mut random = fastrand::Rng::with_seed(setup.random_seed);
         let seed = Seed(random.u64(..));
         let balances = Balances::new(
-            setup.memory.clone(),
+            setup.gateway_memory.clone(),
             random.u64(..),
             policy.bridge_cluster(),
             seed,
@@ -231,12 +234,12 @@ impl Worker {
     /// For [`Self::response_began`].
     pub fn watcher(&self, id: RequestId, headers: &Headers, ended: bool) -> Option<Box<Watcher>> {
         let info = self.requests.get(&id)?.info();
-        Some(info.watcher(headers, ended, &self.services.capacity.answers))
+        Some(info.watcher(headers, ended, &self.services.capacity.memory.answers))
     }
 
     fn watcher_of_call(&self, id: CallId, headers: &Headers, ended: bool) -> Option<Box<Watcher>> {
         let info = self.calls.get(&id)?.info();
-        Some(info.watcher(headers, ended, &self.services.capacity.answers))
+        Some(info.watcher(headers, ended, &self.services.capacity.memory.answers))
     }
 
     /// The same, for a response that never began.
@@ -290,8 +293,11 @@ impl Worker {
         ended: bool,
     ) -> Option<Result<Vec<u8>, Undecodable>> {
         let call = self.call_of(id)?;
-        let handed_on = self.calls.get_mut(&call)?.watcher()?.feed(chunk, ended);
-        self.tell_call(now, call, CallEvent::ResponseWentOn);
+        let watcher = self.calls.get_mut(&call)?.watcher()?;
+        let handed_on = watcher.feed(chunk, ended);
+        if watcher.has_news() {
+            self.tell_call(now, call, CallEvent::ResponseWentOn);
+        }
         Some(handed_on)
     }
 
@@ -489,6 +495,11 @@ impl Worker {
     /// When a worker of this gateway last had gaps.
     pub fn hear_of_gaps(&mut self, at: Time) {
         self.services.cache.conversations.note_gaps(at);
+    }
+
+    /// A newer filter has started in this VM, and needs the room.
+    pub fn empty_caches(&mut self) {
+        self.services.cache.empty();
     }
 
     /// Nothing would be lost if the worker were dropped.

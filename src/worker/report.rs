@@ -154,6 +154,7 @@ impl Reporter {
         let what = match overload {
             Overload::Waiters => "requests that wait for another's answer or for a slot",
             Overload::Bodies => "bytes of request bodies or vectors held",
+            Overload::UnreadReplies => "bytes of replies that its clients may not have read",
             Overload::Commands => "requests that wait for the bridge",
         };
         let line =

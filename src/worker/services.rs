@@ -20,8 +20,9 @@ use super::report::{Reporter, Tokens};
 use super::{GatewayMemory, Setup};
 use crate::collections::Seed;
 use crate::headers::Headers;
+use crate::memory::LARGE_REPLY;
 use crate::outcome::Refusal;
-use crate::policy::Policy;
+use crate::policy::{Policy, Route};
 use crate::reply::Reply;
 use crate::time::Time;
 
@@ -36,7 +37,7 @@ pub struct Services {
     pub accounts: Accounts,
     pub balancer: Balancer,
     pub paces: Paces,
-    pub memory: Rc<dyn GatewayMemory>,
+    pub gateway_memory: Rc<dyn GatewayMemory>,
     pub report: Reporter,
     bridge_headers: Headers,
 }
@@ -53,13 +54,13 @@ impl Services {
             link: Link::new(policy.bridge_timeout),
             mail: Mail::new(random.fork(), seed),
             cache: Caches::new(&policy, random.fork(), seed, setup.hash_secret),
-            capacity: Capacity::new(policy.routes.len(), seed),
+            capacity: Capacity::new(policy.routes.len(), setup.memory, seed),
             accounts: Accounts::new(policy.clone(), random.u64(..), setup.own_clock, seed),
             report: Reporter::new(&policy, random.u64(..), seed),
             bridge_headers: bridge_headers(setup.bridge_secret),
             balancer: Balancer::new(&policy, random.fork()),
             paces: Paces::new(seed),
-            memory: setup.memory,
+            gateway_memory: setup.gateway_memory,
             random,
             policy,
         }
@@ -88,6 +89,17 @@ impl Services {
     /// For a call that cannot go on, since its tenant has more than its share.
     pub fn overloaded(&mut self) -> Decision {
         Decision::Reply(Reply::unavailable(Refusal::Overloaded, self.random.f64()))
+    }
+
+    /// Envoy has been given so much of this request's reply.
+    pub fn count_unread(&self, request: RequestId, route: &Route, tenant: &Rc<str>, bytes: usize) {
+        if bytes > LARGE_REPLY && route.mode.rules().edits {
+            self.capacity
+                .memory
+                .unread
+                .borrow_mut()
+                .count(request, tenant, route.index, bytes);
+        }
     }
 
     /// Counts what a request was spared, where that is known only once it has had its reply.

@@ -10,6 +10,7 @@ use super::effect::TICK;
 use super::event::{Addressee, AdmissionEvent, CallEvent, FlightEvent};
 use super::guards::Facilities;
 use super::services::Services;
+use super::unwritten;
 use crate::time::Time;
 
 const ROUND: Duration = Duration::from_secs(1);
@@ -18,11 +19,13 @@ impl Worker {
     pub fn tick(&mut self, now: Time) {
         let (guards, services) = (&mut self.guards, &mut self.services);
         services.now = now;
-        services.capacity.tick(now);
+        if services.capacity.memory.unread.borrow_mut().tick(now) {
+            services.mail.callouts.push(unwritten::question(now));
+        }
         services.cache.hot.drop_cooled(now);
         services
             .balancer
-            .tick(&*services.memory, &mut services.report, now);
+            .tick(&*services.gateway_memory, &mut services.report, now);
         if let Some(line) = services.link.tick(now) {
             services.report.warn(line);
         }

@@ -32,6 +32,24 @@ fn metered(kind: &str, body: &[u8], seen: usize) -> u64 {
 }
 
 #[test]
+fn a_text_weighs_the_same_in_blocks_and_byte_by_byte() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for others in ["", "é語"] {
+        let letters = Vec::from_iter("az AZ09`{@[/:~".chars().chain(others.chars()));
+        let text = String::from_iter((0..3000).filter_map(|_| random.choice(&letters)));
+        let (body, headers) = (json!([text]).to_string(), Headers::default());
+        let [whole, singly] = [body.len(), 1].map(|size| {
+            let mut scanner = BodyScanner::new(&route_of("json"), &headers, false);
+            body.as_bytes()
+                .chunks(size)
+                .for_each(|piece| scanner.feed(piece));
+            scanner.tokens()
+        });
+        assert!(whole == singly && whole > 1000, "{whole} {singly}");
+    }
+}
+
+#[test]
 fn an_attachment_counts_alike_however_it_is_spelled_and_whether_or_not_the_body_is_held() {
     let base64 = "/9j/4AAQSkZJRg+B".repeat(6000);
     let wrapped =

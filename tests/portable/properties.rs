@@ -1,7 +1,7 @@
 //! Seeded properties of keys, and the parsers' oracles on mutated input.
 
 use fastrand::Rng;
-use ragweir::internal::explain;
+use ragweir::internal::{Finish, explain};
 use ragweir::policy::Policy;
 use serde_json::{Value, json};
 
@@ -149,5 +149,72 @@ fn the_parsers_hold_on_mutated_input() {
             &mut Rng::with_seed(seed),
         );
         oracles::request(&[b"#", &text[..]].concat());
+    }
+}
+
+/// Whole events may be matched against the one before. Events that come byte by byte are always scanned.
+#[test]
+fn an_event_like_the_one_before_counts_as_if_it_had_been_scanned() {
+    const SHAPES: [(&str, &str); 5] = [
+        (
+            "openai-chat",
+            r#"data: {"id":"c","created":#,"model":"m","choices":[{"index":0,"delta":{"content":"$"},"finish_reason":null}],"pad":"$"}"#,
+        ),
+        (
+            "openai-chat",
+            r#"data: {"choices":[{"index":#,"delta":{"tool_calls":[{"function":{"arguments":"$"}}]}}],"error":"$","usage":{"total_tokens":#}}"#,
+        ),
+        (
+            "openai-responses",
+            "event: response.output_text.delta\ndata: {\"type\":\"response.output_text.delta\",\"sequence_number\":#,\"delta\":\"$\"}",
+        ),
+        (
+            "anthropic-messages",
+            "event: content_block_delta\ndata: {\"type\":\"content_block_delta\",\"index\":#,\"delta\":{\"type\":\"text_delta\",\"text\":\"$\"}}",
+        ),
+        (
+            "ragflow",
+            r#"data: {"code":0,"data":{"answer":"$","final":false}}"#,
+        ),
+    ];
+    const TEXTS: [&str; 12] = [
+        "",
+        "",
+        " weir",
+        "Dam",
+        " ",
+        "\\n",
+        "a\\\"b",
+        "é中",
+        "\\u00e9",
+        "**ERROR**",
+        "\",\"error\":\"x",
+        "\\q",
+    ];
+    const NUMBERS: [&str; 6] = ["0", "0", "7", "12", "1.5", "01"];
+    for seed in 0..400 {
+        let mut random = Rng::with_seed(seed);
+        let (api, shape) = SHAPES[random.usize(..SHAPES.len())];
+        let oddness = random.usize(3..=TEXTS.len());
+        let mut event = || {
+            let spelled = String::from_iter(shape.chars().map(|character| match character {
+                '$' => TEXTS[random.usize(..oddness)].to_owned(),
+                '#' => NUMBERS[random.usize(..oddness.min(NUMBERS.len()))].to_owned(),
+                other => other.to_string(),
+            }));
+            let odd_end = ["\ndata: x", "\nevent: error", "\ndata:"].get(random.usize(..60));
+            format!("{spelled}{}\n\n", odd_end.unwrap_or(&""))
+        };
+        let stream = String::from_iter((0..12).map(|_| event()));
+        let [whole, by_byte] = [usize::MAX, 1].map(|size| {
+            let seen = oracles::watch(
+                api,
+                &[("content-type", oracles::SSE)],
+                stream.as_bytes().chunks(size),
+                Finish::ClientLeft,
+            );
+            (seen.cost, seen.failure, seen.consumption, seen.stored)
+        });
+        assert_eq!(whole, by_byte, "{stream}");
     }
 }

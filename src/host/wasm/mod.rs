@@ -5,6 +5,7 @@ mod memory;
 mod pairs;
 mod root;
 mod shared;
+mod siblings;
 mod stream;
 mod tap;
 mod wasi;

@@ -11,8 +11,8 @@ use super::current::{Current, buffer, divert, edit_body, replace_body};
 use super::pairs::{headers, send};
 use super::shared::Shared;
 use super::stream::Stream;
-use super::tap::{self, Tap};
-use super::wasi;
+use super::tap::Tap;
+use super::{siblings, wasi};
 use crate::collections::{Map, Seed};
 use crate::headers::Headers;
 use crate::host::{Effect, Filter, TAP_CONFIGURATION};
@@ -184,7 +184,7 @@ impl RootContext for Root {
         }
         match Shared::start(configuration) {
             Ok(shared) => {
-                tap::register(self.shared.insert(Rc::new(shared)));
+                siblings::join(self.shared.insert(Rc::new(shared)));
                 self.gauges =
                     GAUGES.map(|name| (hostcalls::define_metric(MetricType::Gauge, name).ok(), 0));
                 self.run(|_| {});
@@ -202,6 +202,9 @@ impl RootContext for Root {
             return;
         };
         self.publish_metrics(&shared);
+        if shared.is_counted() {
+            siblings::publish_size();
+        }
         if self.retiring && shared.with(|filter| filter.is_idle()) == Some(true) {
             self.shared = None;
             _ = hostcalls::set_tick_period(std::time::Duration::ZERO);

@@ -7,7 +7,7 @@ use proxy_wasm::hostcalls;
 use ragweir_protocol::{Hasher, SECRET_VARIABLE};
 
 use super::memory::{self, SharedData};
-use super::wasi;
+use super::{siblings, wasi};
 use crate::host::{Filter, StreamId};
 use crate::policy::Policy;
 use crate::policy::gateway::GATEWAY_VARIABLE;
@@ -61,7 +61,8 @@ impl Shared {
                 random_seed: seed,
                 hash_secret: secret,
                 bridge_secret: bridge_secret.as_deref(),
-                memory: Rc::new(SharedData),
+                memory: siblings::memory(),
+                gateway_memory: Rc::new(SharedData),
                 own_clock: FleetClock::new(wasi::date(), wasi::now()),
             },
         );
@@ -89,10 +90,15 @@ impl Shared {
         Some(result)
     }
 
+    /// For what gives the root nothing to do.
+    pub fn quietly<T>(&self, act: impl FnOnce(&mut Filter) -> T) -> Option<T> {
+        Some(act(&mut *self.filter.try_borrow_mut().ok()?))
+    }
+
     /// For the stream that is the effective context, just before it goes on.
     pub fn name_backends(&self, id: StreamId) {
         if self.names_backends
-            && let Some(names) = self.with(|filter| filter.itinerary(id)).flatten()
+            && let Some(names) = self.quietly(|filter| filter.itinerary(id)).flatten()
         {
             _ = hostcalls::set_property(vec![ITINERARY_PROPERTY], Some(names.as_bytes()));
         }

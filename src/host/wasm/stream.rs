@@ -11,7 +11,6 @@ use super::current::{Current, buffer};
 use super::pairs::{headers, send};
 use super::shared::Shared;
 use super::wasi;
-use crate::answer::Finish;
 use crate::headers::Headers;
 use crate::host::{ChunkAction, HeadersAction, RequestAction, StreamId};
 use crate::request::{Incoming, ROUTE_HEADER, destination};
@@ -31,7 +30,7 @@ impl Stream {
     }
 
     fn is_followed(&self) -> bool {
-        self.shared.with(|filter| filter.follows(self.id)) == Some(true)
+        self.shared.quietly(|filter| filter.follows(self.id)) == Some(true)
     }
 
     /// Editing a header makes Envoy choose its route again. A client's own is replaced or removed.
@@ -108,7 +107,7 @@ impl Stream {
     fn end(&self) -> Option<LogFields> {
         self.is_followed().then(|| {
             self.shared
-                .with(|filter| filter.stream_ended(wasi::now(), self.id, finish))
+                .with(|filter| filter.stream_ended(wasi::now(), self.id, &Current))
         })??
     }
 }
@@ -121,19 +120,6 @@ fn obey(action: Option<RequestAction>) -> Action {
             send(&reply);
             Action::Pause
         }
-    }
-}
-
-/// Why a stream ended before its response did.
-fn finish() -> Finish {
-    let details = Current
-        .property(&["response", "code_details"])
-        .unwrap_or_default();
-    let by_backend = details.starts_with(b"upstream_") || details.ends_with(b"_timeout");
-    if by_backend {
-        Finish::Cut
-    } else {
-        Finish::ClientLeft
     }
 }
 

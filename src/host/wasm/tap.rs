@@ -3,8 +3,7 @@
 //!
 //! Envoy runs both on one worker and in one VM, which is how they reach each other.
 
-use std::cell::RefCell;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 use proxy_wasm::hostcalls;
 use proxy_wasm::traits::{Context, HttpContext};
@@ -13,25 +12,13 @@ use proxy_wasm::types::{Action, BufferType, MapType};
 use super::current::{Current, buffer};
 use super::pairs::{headers, send};
 use super::shared::Shared;
-use super::wasi;
+use super::{siblings, wasi};
 use crate::denial::Denial;
 use crate::headers::number;
 use crate::host::StreamId;
 use crate::reply::Reply;
 use crate::request::Incoming;
 use crate::worker::{CALL_HEADER, CallId};
-
-thread_local! {
-    /// After a reload there are several.
-    static FILTERS: RefCell<Vec<Weak<Shared>>> = const { RefCell::new(Vec::new()) };
-}
-
-pub fn register(filter: &Rc<Shared>) {
-    FILTERS.with_borrow_mut(|filters| {
-        filters.retain(|filter| filter.strong_count() > 0);
-        filters.push(Rc::downgrade(filter));
-    });
-}
 
 pub struct Tap {
     id: StreamId,
@@ -59,12 +46,11 @@ impl Tap {
 impl HttpContext for Tap {
     fn on_http_request_headers(&mut self, _: usize, _: bool) -> Action {
         let name = Current.header(CALL_HEADER).and_then(|name| number(&name));
-        let claim = |filter: &Weak<Shared>| {
-            let (shared, name) = (filter.upgrade()?, name?);
-            let call = shared.with(|filter| filter.claim_tap(name, self.id))??;
+        let claim = |shared: Rc<Shared>| {
+            let call = shared.with(|filter| filter.claim_tap(name?, self.id))??;
             Some((shared, call))
         };
-        self.call = FILTERS.with_borrow(|filters| filters.iter().find_map(claim));
+        self.call = siblings::all().into_iter().find_map(claim);
         if self.call.is_none() {
             send(&Reply::denied(&Denial::StreamLost));
             return Action::Pause;

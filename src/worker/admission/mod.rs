@@ -11,6 +11,7 @@ mod objects;
 mod outage;
 mod queues;
 mod quote;
+mod replies;
 mod standing;
 mod step;
 
@@ -29,6 +30,7 @@ fn steps() -> Vec<Box<dyn Step>> {
         Box::new(budgets::BudgetHold::of_all_tenants()),
         Box::new(buckets::Reservation),
         Box::new(queues::Queueing::default()),
+        Box::new(replies::RoomForReply::default()),
         Box::new(outage::OutageCap::default()),
     ]
 }

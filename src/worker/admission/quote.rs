@@ -39,8 +39,7 @@ impl Quote {
         if info.is_deferred {
             return Err(Denial::Unchargeable);
         }
-        let plain = Demands::default();
-        let demands = info.demands.as_deref().unwrap_or(&plain);
+        let demands = &*info.demands();
         let of = |model: &Rc<str>| {
             prices
                 .of(model, "")

@@ -3,7 +3,7 @@
 use super::quote::Quote;
 use super::step::{Gate, Step, Verdict};
 use crate::denial::Denial;
-use crate::outcome::Refusal;
+use crate::outcome::{Overload, Refusal};
 use crate::policy::{OutageMode, Purpose, Unit};
 use crate::worker::event::Resolution;
 
@@ -28,6 +28,10 @@ impl Step for Standing {
         if needs_books && !settings.were_ever_known() && info.route.outage.mode != OutageMode::Allow
         {
             return Verdict::Refuse(Resolution::Unavailable(Refusal::Outage));
+        }
+        let unread = gate.services.capacity.memory.unread.borrow();
+        if gate.order.client().is_some() && unread.are_backed_up(&info.tenant, info.route.index) {
+            return Verdict::Refuse(Resolution::Overloaded(Overload::UnreadReplies));
         }
         let may_cost = info.expected.purpose != Purpose::Free;
         match (may_cost && info.route.limits_by(Unit::Spend))

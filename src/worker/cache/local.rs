@@ -24,11 +24,17 @@ impl quick_cache::Weighter<Digest, CachedAnswer> for ByBytes {
     }
 }
 
-pub struct LocalCache(Option<collections::Cache<Digest, CachedAnswer, ByBytes>>);
+pub struct LocalCache(
+    Option<collections::Cache<Digest, CachedAnswer, ByBytes>>,
+    Seed,
+);
 
 impl LocalCache {
     pub fn new(bytes: u64, seed: Seed) -> Self {
-        Self((bytes > 0).then(|| seed.weighted_cache(bytes, ByBytes)))
+        Self(
+            (bytes > 0).then(|| seed.weighted_cache(bytes, ByBytes)),
+            seed,
+        )
     }
 
     pub fn fresh(&self, key: &Digest, now: Time) -> Option<&CachedAnswer> {
@@ -46,6 +52,12 @@ impl LocalCache {
                 ..Answer::clone(&cached.answer)
             });
             cache.insert(key, cached.with(answer));
+        }
+    }
+
+    pub fn empty(&mut self) {
+        if let Some(cache) = &mut self.0 {
+            *cache = self.1.weighted_cache(cache.capacity(), ByBytes);
         }
     }
 

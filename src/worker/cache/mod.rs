@@ -49,6 +49,11 @@ impl Caches {
         }
     }
 
+    pub fn empty(&mut self) {
+        self.local.empty();
+        self.known_keys.empty();
+    }
+
     pub fn local_hit(
         &self,
         key: &Digest,

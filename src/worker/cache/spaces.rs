@@ -15,6 +15,8 @@ const MOST_KNOWN: usize = 4096;
 pub struct Space {
     dimensions: usize,
     model: String,
+    /// Of one vector, as it is spelled.
+    bytes: usize,
 }
 
 /// For each kind of request, the space of the latest vector that this worker has seen, and when that was made.
@@ -25,6 +27,7 @@ impl Space {
         Self {
             dimensions: dimensions(&item.vector),
             model: item.model.clone(),
+            bytes: item.vector.len(),
         }
     }
 
@@ -38,6 +41,10 @@ impl Space {
 impl Spaces {
     pub fn new(seed: Seed) -> Self {
         Self(seed.cache(MOST_KNOWN))
+    }
+
+    pub fn vector_bytes(&self, key: &Digest) -> Option<usize> {
+        Some(self.0.get(key)?.0.bytes)
     }
 
     /// The newest space among these vectors and those that were seen before under the same key.

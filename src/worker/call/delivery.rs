@@ -37,7 +37,7 @@ impl Delivery {
             return Self::Joined;
         }
         if let Some(request) = &order.info.usage_request {
-            request.decide(&*services.memory, services.now);
+            request.decide(&*services.gateway_memory, services.now);
         }
         LiveCall::open(order, services)
             .map_or_else(|| Self::send_direct(order, services), Self::Live)

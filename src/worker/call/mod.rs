@@ -69,8 +69,9 @@ impl Call {
             (Ended,     Admission(event)) => { permit.hear(event, order, with); Ended }
 
             (Sent, ResponseBegan { watcher, replaceable }) => self.begin_receiving(watcher, replaceable, with),
+            (Sent, NoRoomForBody)                          => self.cut_off(Sent, Departure::of_client(false), with),
             (Receiving(watcher), ResponseWentOn)           => self.receive(watcher, with),
-            (state @ (Sent | Receiving(_)), Stop)          => self.cut_off(state, with),
+            (state @ (Sent | Receiving(_)), Stop)          => self.cut_off(state, Departure::CUT, with),
             (state, Live(event))                           => self.follow_stream(state, event, with),
             (state, ClientLeft(departure)) => match delivery.client_left(departure, with.services) {
                 Some(departure) => self.end_early(state, departure, with),
@@ -250,6 +251,17 @@ impl Call {
     fn receive(&mut self, mut watcher: Box<Watcher>, with: &mut Facilities<'_>) -> State {
         let order = &mut self.order;
         settlement::record_objects(order, &mut watcher, with.services);
+        if let Some(request) = order
+            .client()
+            .filter(|_| order.batch.as_ref().is_none_or(|batch| !batch.is_edited))
+        {
+            with.services.count_unread(
+                request,
+                &order.info.route,
+                &order.info.tenant,
+                watcher.bulk(),
+            );
+        }
         // Waiters are let go as soon as it is clear that they will get nothing from this call.
         if let Some(obstacle) = watcher.obstacle()
             && let Some(fill) = order.fill.take()
@@ -298,12 +310,12 @@ impl Call {
     }
 
     /// Its client gets nothing that would not be charged.
-    fn cut_off(&mut self, state: State, with: &mut Facilities<'_>) -> State {
+    fn cut_off(&mut self, state: State, departure: Departure, with: &mut Facilities<'_>) -> State {
         if !self.is_live() {
             let refusal = RequestEvent::Decided(with.services.overloaded());
             with.services.mail.tell_client(&self.order, refusal);
         }
-        self.end_early(state, Departure::CUT, with)
+        self.end_early(state, departure, with)
     }
 
     /// A live call hears of its response through the tap, and ends when nobody listens.
@@ -328,7 +340,7 @@ impl Call {
 
 fn learn_of_asking(info: &RequestInfo, watcher: &Watcher, services: &Services) {
     if let Some(request) = &info.usage_request {
-        request.learn(watcher, &*services.memory, services.now);
+        request.learn(watcher, &*services.gateway_memory, services.now);
     }
 }
 

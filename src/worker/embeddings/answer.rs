@@ -99,9 +99,12 @@ impl Ended<'_> {
             .consumption
             .of_input(tokens.saturating_sub(self.used()));
         services.count_savings(self.client, self.info, &spared);
-        services
-            .capacity
-            .keep_while_written(batch.into_loan(), services.now);
+        services.count_unread(
+            self.client?,
+            &self.info.route,
+            &self.info.tenant,
+            body.len(),
+        );
         Some(Decision::Joined(body))
     }
 

@@ -9,15 +9,17 @@ use ragweir_protocol::{
 };
 
 use crate::items::{self, Inputs};
+use crate::memory::ANSWER_BYTES;
 use crate::outcome::Miss;
-use crate::pool::Loan;
+use crate::pool::{Loan, Pool};
 use crate::time::Time;
 use crate::worker::cache::{CachedAnswer, Caches, Spaces, Vouch, Vouched};
-use crate::worker::capacity::Capacity;
 use crate::worker::info::RequestInfo;
 
 /// About what is kept for an input beside its vector, which a request of a few bytes can cause.
 const BYTES_FOR_AN_INPUT: usize = 128;
+/// Until one has been seen, a vector is taken to have 3,072 numbers with a line each.
+const UNKNOWN_VECTOR: usize = 96 << 10;
 
 pub struct EmbeddingBatch {
     /// By their index among the distinct inputs. One that is not known has no vector.
@@ -28,7 +30,9 @@ pub struct EmbeddingBatch {
     pub asked: Vec<usize>,
     /// The backend gets another body than the client sent, so its answer has to be joined.
     pub is_edited: bool,
-    edited_body: Option<Bytes>,
+    /// About what the backend will send.
+    pub reply_bytes: usize,
+    edited_body: Option<(Bytes, Loan)>,
     head: Option<Answer>,
     loan: Loan,
 }
@@ -36,9 +40,11 @@ pub struct EmbeddingBatch {
 /// What a batch needs next.
 pub enum Next {
     Page(Box<EmbeddingBatch>, FetchItems),
-    /// Every input is known. `None` if there is no room to join their vectors.
-    Hit(Option<Vouched>),
+    /// Every input is known.
+    Hit(Vouched),
     Call(Box<EmbeddingBatch>, Miss),
+    /// Its tenant has no room to join the vectors, and has not yet paid for any.
+    NoRoom,
 }
 
 impl EmbeddingBatch {
@@ -48,6 +54,7 @@ impl EmbeddingBatch {
             read: None,
             asked: Vec::new(),
             is_edited: false,
+            reply_bytes: 0,
             edited_body: None,
             head: None,
             loan,
@@ -60,7 +67,7 @@ impl EmbeddingBatch {
         inputs: &Inputs,
         info: &RequestInfo,
         may_edit: bool,
-        (cache, capacity): (&mut Caches, &mut Capacity),
+        (cache, pool): (&mut Caches, &Pool),
         now: Time,
     ) -> Next {
         if let Some(page) = self.next_page(inputs, info) {
@@ -72,9 +79,12 @@ impl EmbeddingBatch {
                 .make_room_to_join(inputs)
                 .then(|| self.hit(inputs, info, now));
             let hit = hit.flatten().and_then(|hit| cache.vouch_for(&hit, info));
-            return Next::Hit(hit.inspect(|_| capacity.keep_while_written(self.loan, now)));
+            return hit.map_or(Next::NoRoom, Next::Hit);
         }
-        self.plan(inputs, may_edit);
+        let each = cache.spaces.vector_bytes(&inputs.rest);
+        if !self.plan(inputs, may_edit, each, pool.open(&info.tenant)) {
+            return Next::NoRoom;
+        }
         info.narrow_to(inputs.tokens(&self.asked).sum());
         let miss = match self.asked.len() < inputs.distinct.len() {
             _ if info.freshness.refetches() => Miss::NoCache,
@@ -165,24 +175,45 @@ impl EmbeddingBatch {
         missing.map(|(index, _)| index).collect()
     }
 
-    /// Decides what the backend is asked for.
-    fn plan(&mut self, inputs: &Inputs, may_edit: bool) {
-        let (missing, whole) = (self.missing(), inputs.take_body());
-        let body = (may_edit && missing.len() < inputs.distinct_index.len())
-            .then(|| inputs.narrow(&whole, &missing))
-            .flatten();
-        self.is_edited = body.is_some();
+    /// Decides what the backend is asked for. Once it has been paid for a narrowed body, the reply must be joined,
+    /// so the room for that is set aside now. Says whether the call can be made.
+    fn plan(
+        &mut self,
+        inputs: &Inputs,
+        may_edit: bool,
+        vector_bytes: Option<usize>,
+        mut room: Loan,
+    ) -> bool {
+        let (missing, all) = (self.missing(), inputs.distinct_index.len());
+        let usual = UNKNOWN_VECTOR.min(ANSWER_BYTES * 9 / 10 / all.max(1));
+        let each = vector_bytes.map_or(usual, |bytes| bytes + bytes / 8 + BYTES_FOR_AN_INPUT);
+        let could_join =
+            may_edit && missing.len() < all && each.saturating_mul(all) <= ANSWER_BYTES;
+        let whole = inputs.take_body().filter(|_| could_join);
+        let has_room = whole.is_some()
+            && room.grow(each * missing.len())
+            && self.loan.grow_to(each * (all - missing.len()));
+        // Where only repeats would be spared, the client's own body will do.
+        if could_join && !has_room && missing.len() < inputs.distinct.len() {
+            return false;
+        }
+        let narrowed =
+            |(whole, loan): (Vec<u8>, Loan)| Some((inputs.narrow(&whole, &missing)?.into(), loan));
+        self.edited_body = whole.filter(|_| has_room).and_then(narrowed);
+        self.is_edited = self.edited_body.is_some();
         self.asked = if self.is_edited {
             missing
         } else {
             inputs.distinct_index.clone()
         };
-        self.edited_body = body.map(Bytes::from);
+        self.reply_bytes = each.saturating_mul(self.asked.len());
+        inputs.room.set(Some(room).filter(|_| self.is_edited));
+        true
     }
 
     /// `None` if the backend gets the client's.
     pub fn take_edited_body(&mut self) -> Option<Bytes> {
-        self.edited_body.take()
+        Some(self.edited_body.take()?.0)
     }
 
     /// Only a single input's key can stand for its reply.
@@ -230,10 +261,6 @@ impl EmbeddingBatch {
             .filter_map(|&index| Some(self.items.get(index)?.vector.len()))
             .sum();
         self.loan.grow_to(size.saturating_sub(asked))
-    }
-
-    pub fn into_loan(self) -> Loan {
-        self.loan
     }
 
     /// If every input is known. It is as old as its oldest vector.

@@ -90,7 +90,7 @@ impl LiveCall {
                 request,
                 head: None,
                 body: Vec::new(),
-                loan: services.capacity.answers.open(&info.tenant),
+                loan: services.capacity.memory.answers.open(&info.tenant),
             },
             publisher: Publisher::new(info.tenant.clone()),
             streams: false,

@@ -4,7 +4,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::headers::Headers;
-use crate::outcome::{Outcome, Refusal, Staleness};
+use crate::memory::LARGE_REPLY;
+use crate::outcome::{Outcome, Overload, Refusal, Staleness};
 use crate::policy::{OnWaitTimeout, Route};
 use crate::reply::{self, Replayed, Reply};
 use crate::worker::accounts::UsageEntry;
@@ -41,6 +42,7 @@ impl<'a> Client<'a> {
 
     pub fn reply(&self, resolution: Resolution, charges: &mut Charges, with: &mut Facilities<'_>) {
         let services = &mut *with.services;
+        let resolution = self.unless_backed_up(resolution, services);
         let (limit, chance) = (self.limit(&resolution), services.random.f64());
         let refused = |refusal, reply| (Outcome::Refused(refusal), reply);
         let unavailable = |refusal| refused(refusal, Reply::unavailable(refusal, chance));
@@ -95,11 +97,27 @@ impl<'a> Client<'a> {
         services
             .report
             .outcome(self.id, self.route, outcome, services.now);
+        services.count_unread(self.id, self.route, self.tenant, reply.body.len());
         let decision = match resolution {
             Resolution::Follow(_, token) => Decision::Relay(token, reply),
             _ => Decision::Reply(reply),
         };
         services.mail.decide(self.id, decision);
+    }
+
+    fn unless_backed_up(&self, resolution: Resolution, services: &Services) -> Resolution {
+        let is_large = matches!(&resolution, Resolution::Answer(cached, _) if cached.answer.body.len() > LARGE_REPLY);
+        match is_large
+            && !services
+                .capacity
+                .memory
+                .unread
+                .borrow()
+                .has_room_for(self.tenant)
+        {
+            true => Resolution::Overloaded(Overload::UnreadReplies),
+            false => resolution,
+        }
     }
 
     /// The name of the one that has refused it, if any has.

@@ -58,7 +58,7 @@ pub fn take_in(
             services.keep_marks_recent();
             return Err(Resolution::Answer(hit, Outcome::Hit(Tier::Local)));
         }
-        let pool = &services.capacity.saved_requests;
+        let pool = &services.capacity.memory.saved_requests;
         RequestInfo::new(arrival, asked, &charges, pool).map_err(Resolution::Denied)
     };
     match read() {
@@ -132,7 +132,8 @@ fn arrival(
             }
             Some(shape) => {
                 let (keyed, _) = key::complete(key::head(asked, cache, &tenant)?, asked, cache)?;
-                let split = inputs.insert(Box::new(Inputs::split(asked, shape, &keyed.key)?));
+                let loan = services.capacity.memory.answers.open(&tenant);
+                let split = inputs.insert(Box::new(Inputs::split(asked, shape, &keyed.key, loan)?));
                 let forecast =
                     Forecast::of_prompt(split.tokens(&split.distinct_index).sum(), asked.route);
                 Ok((

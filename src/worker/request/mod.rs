@@ -285,7 +285,8 @@ impl Request {
                 return self.forward(Outcome::Bypass(Bypass::Outage), None, reach, services);
             }
             Caching::Items(_) => {
-                let batch = EmbeddingBatch::new(services.capacity.answers.open(&self.info.tenant));
+                let batch =
+                    EmbeddingBatch::new(services.capacity.memory.answers.open(&self.info.tenant));
                 return self.fetch(Box::new(batch), services);
             }
             Caching::Lookup(keyed) => self.within_history(&keyed.key),
@@ -332,7 +333,7 @@ impl Request {
             inputs,
             &info,
             may_edit,
-            (&mut services.cache, &mut services.capacity),
+            (&mut services.cache, &services.capacity.memory.answers),
             services.now,
         ) {
             Next::Page(batch, page) => {
@@ -340,10 +341,8 @@ impl Request {
                 self.ask(Command::FetchItems(page), services);
                 State::Fetching
             }
-            Next::Hit(Some(hit)) => {
-                self.conclude(Resolution::Answer(hit, Outcome::Hit(Tier::Redis)))
-            }
-            Next::Hit(None) => self.conclude(Resolution::Overloaded(Overload::Bodies)),
+            Next::Hit(hit) => self.conclude(Resolution::Answer(hit, Outcome::Hit(Tier::Redis))),
+            Next::NoRoom => self.conclude(Resolution::Overloaded(Overload::Bodies)),
             Next::Call(batch, miss) => {
                 self.batch = Some(batch);
                 self.forward(Outcome::Miss(miss), None, Reach::Bridge, services)
@@ -404,6 +403,9 @@ impl Request {
         reach: Reach,
         services: &mut Services,
     ) -> State {
+        if let (Some(inputs), None) = (&self.info.inputs, &self.batch) {
+            inputs.pass_through();
+        }
         let order = Order {
             id: services.mail.next_call_id(),
             sender: Sender::Client(self.id),

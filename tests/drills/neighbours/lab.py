@@ -26,9 +26,20 @@ class Lab:
         # It is not under test, so nothing should put it in an outage.
         self._stocker = self._up(launcher, policy(bridge={"timeout": "10s"}), self._redis.url)
 
-    def _up(self, launcher: Launcher, policy: Policy, redis: str) -> Up:
+    def _up(self, launcher: Launcher, policy: Policy, redis: str, *flags: str) -> Up:
         file = launcher.write("policy.json", json.dumps(policy))
-        return Up(launcher, file, self._backend, *ANY_PORTS, "--workers=1", "--redis", redis, dist=self._dist)
+        backend = "" if flags else self._backend
+        return Up(
+            launcher,
+            file,
+            backend,
+            *(flag.format(self._backend) for flag in flags),
+            *ANY_PORTS,
+            "--workers=1",
+            "--redis",
+            redis,
+            dist=self._dist,
+        )
 
     @asynccontextmanager
     async def site(self, load: Load) -> AsyncIterator[Site]:
@@ -38,7 +49,7 @@ class Lab:
         with Launcher(self._launcher.directory) as launcher:
             relay = launcher.enter_context(Relay(self._redis.port)) if load.round_trip else None
             redis = f"redis://{relay.address}" if relay else self._redis.url
-            gateway = self._up(launcher, policy(**load.policy), redis)
+            gateway = self._up(launcher, policy(**load.policy), redis, *load.flags)
             await gateway.ready()
             await self._stocker.ready()
             yield Site(gateway, self._stocker, self._tenants, self._redis, relay, launcher)

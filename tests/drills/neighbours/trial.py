@@ -14,6 +14,7 @@ from neighbours.site import Site
 
 OUTAGE = "wasmcustom.ragweir.workers_in_outage"
 HEAP = "overload.envoy.resource_monitors.fixed_heap.pressure"
+VM_MIB, LARGEST_VM_MIB = r"^wasmcustom\.ragweir\.vm_mib$", 768
 LEAST_REPLIES = 24
 SHEDS_FROM = 70
 """Percent of Envoy's memory cap. From there on it ends streams, whoever they belong to."""
@@ -21,11 +22,14 @@ OPEN_FILES = 12_000
 """For the most connections that a load opens."""
 
 
+Run = Callable[["Trial"], Awaitable[None]]
+
+
 @dataclass(frozen=True)
 class Load:
     name: str
     title: str
-    run: Callable[["Trial"], Awaitable[None]]
+    run: Run
     connections: int
     policy: Mapping[str, object] = field(default_factory=dict)
     """Changes to the usual one."""
@@ -35,6 +39,10 @@ class Load:
     """Seconds to Redis and back."""
     seconds: float = 3
     """The least that it lasts. Its short form ends as soon as the counts are in."""
+    flags: Sequence[str] = ()
+    """For `ragweir up`. In each, `{}` stands for the backend's address."""
+    has_outage: bool = False
+    """It takes Redis away itself."""
 
 
 class Trial:
@@ -61,8 +69,12 @@ class Trial:
         self.expect(quiet.calls == 0, "the quiet tenant makes no backend call")
         # The gauge is only sampled, and single requests can be treated as in an outage without it.
         bypassed = await self.site.total(r"^wasmcustom\.ragweir\..*\.reason\.outage$")
-        self.expect(not (self.outage_peak or bypassed or "outage began" in log), "there is no outage")
+        had_outage = bool(self.outage_peak or bypassed or "outage began" in log)
+        self.expect(had_outage == self.load.has_outage, "there is an outage only if Redis is away")
         self.expect(self.heap_peak < SHEDS_FROM, "one tenant sets off none of Envoy's overload actions")
+        vm_mib = await self.site.total(VM_MIB)
+        self.note(f"the VM has {vm_mib} MiB")
+        self.expect(0 < vm_mib < LARGEST_VM_MIB, f"the VM stays under {LARGEST_VM_MIB} MiB")
         self.expect(not CRASH.search(log), "nothing crashes")
 
     @asynccontextmanager

@@ -124,7 +124,9 @@ class Client:
         pairs = (line.removeprefix(prefix).split(": ") for line in response.text.splitlines())
         counters = {name: int(value) for name, value in pairs if value.isdecimal()}
         # A warm Envoy may have these from an earlier gateway.
-        return {name: value for name, value in counters.items() if not name.startswith("unbooked_")}
+        return {
+            name: value for name, value in counters.items() if not name.startswith(("unbooked_", "vm_mib"))
+        }
 
     async def statistic(self, name):
         """The sum of Envoy's statistics whose names end so, less those of its admin interface."""

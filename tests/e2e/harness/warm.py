@@ -116,7 +116,7 @@ class WarmEnvoy:
                 self._publish("clusters", [])
                 # Usage that was on its way when its VM went stays in the gauges. Only a drain reads them.
                 await until_as_new(
-                    r"(cluster|wasmcustom(?!\.ragweir\.unbooked)|listener(?!\.admin)|http(?!\.admin|\.async-client))\."
+                    r"(cluster|wasmcustom(?!\.ragweir\.(unbooked|vm_mib))|listener(?!\.admin)|http(?!\.admin|\.async-client))\."
                     r"|cluster_manager\.(\w+_clusters|cds\.update_(rej|fail))|server\.(live|state)$"
                 )
                 return True

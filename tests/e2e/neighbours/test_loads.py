@@ -33,10 +33,12 @@ SHORT_LOADS = [
     replace(LOADS["stalled-uploads"], connections=400),
     LOADS["hang-ups"],
     LOADS["hang-ups-context"],
+    replace(LOADS["open-chats"], connections=300),
+    replace(LOADS["repeated-inputs"], connections=3),
     # One round trip fits in the timeout with room to spare, and a miss's several do not.
     replace(LOADS["redis-100ms"], name="far-redis", connections=8, round_trip=0.3 * TIMEOUT),
 ]
-QUICKEST = {"refused-bodies", "refused-answers", "late-bodies", "hang-ups-context"}
+QUICKEST = {"refused-bodies", "refused-answers", "late-bodies", "hang-ups-context", "open-chats"}
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
@@ -60,7 +62,10 @@ async def test_a_noisy_tenant_costs_a_quiet_one_nothing(common, tmp_path, load):
     with Relay(common.redis.port) if load.round_trip else contextlib.nullcontext() as relay:
         async with Stack(tmp_path, common.backend) as stack:
             redis = SimpleNamespace(url=f"redis://{relay.address}") if relay else common.redis
-            gateway = await stack.up(policy(bridge=BRIDGE, **load.policy), redis=redis)
+            flags = [flag.format(common.backend.address) for flag in load.flags]
+            gateway = await stack.up(
+                policy(bridge=BRIDGE, **load.policy), *flags, redis=redis, backend="" if flags else None
+            )
             site = Site(gateway, common.stocker, common.tenants, common.redis, relay, stack.launcher)
             trial = Trial(load, site, short=True)
             await trial.run()

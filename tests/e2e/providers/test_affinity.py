@@ -112,7 +112,8 @@ async def test_a_route_can_go_by_a_source_or_by_load_alone(site):
         {await site.taker({"n": n}, "/by-session", n % 2, headers={"x-session": f"s{s}"}) for n in range(4)}
         for s in range(12)
     ]
-    assert {len(one) for one in takers} == {1} and len(set().union(*takers)) == 3
+    assert {len(one) for one in takers} == {1}
+    assert len(set().union(*takers)) == 3
     assert len({await site.taker(conversation("same"), "/scattered") for _ in range(60)}) == 3
 
 

@@ -17,6 +17,7 @@ from harness.stack import Gateway, Stack
 from harness.tenant import Tenant, new_tenant, route
 from harness.vectors import embed, inputs_of
 from harness.wire import chat_completion, chat_request, chat_stream, sse
+from rig.bare import Connection, request
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -116,13 +117,10 @@ async def test_no_request_fails_while_one_backend_refuses_and_each_is_charged_on
     path = "/half-dead" if refusal == "dead" else "/chat"
 
     async def client():
-        reader, writer = await tenant.gateway.connect()
-        with contextlib.closing(writer):
+        connection = Connection(*await tenant.gateway.connect())
+        with contextlib.closing(connection.writer):
             for _ in range(5):
-                body = json.dumps(next(QUESTIONS))
-                head = f"POST {path} HTTP/1.1\r\nhost: a\r\nx-tenant-id: {tenant.name}\r\ncontent-length: {len(body)}"
-                writer.write(f"{head}\r\n\r\n{body}".encode())
-                assert (await reader.readuntil(b"10}}")).startswith(b"HTTP/1.1 200")
+                assert (await connection.ask(request(path, next(QUESTIONS), tenant.name))).is_ok
 
     await asyncio.wait_for(asyncio.gather(*(client() for _ in range(200))), 60)
     assert len(site.west.calls) + len(site.spare.calls) == 1000
@@ -231,7 +229,8 @@ async def test_a_refresh_fails_over(site, tenant):
 
     async def is_renewed():
         reply = await tenant.ask("refreshed", question)
-        assert reply.outcome != "miss" and "ragweir-backend" not in reply.headers
+        assert reply.outcome != "miss"
+        assert "ragweir-backend" not in reply.headers
         return b"Renewed." in reply.body
 
     await eventually(is_renewed)

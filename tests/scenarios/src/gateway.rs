@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ragweir::internal::{
-    BodyEdit, CALL_HEADER, Callout, CalloutId, ChunkAction, Effect, Filter, Finish, FleetClock,
-    GatewayMemory, HashSecret, Headers, HeadersAction, LIVE_HEADER, MOST_REPLIES, Reply,
+    BodyEdit, CALL_HEADER, Callout, CalloutId, ChunkAction, Effect, Filter, FleetClock,
+    GatewayMemory, HashSecret, Headers, HeadersAction, LIVE_HEADER, MOST_REPLIES, Memory, Reply,
     RequestAction, Sample, Setup, StreamId, TICK,
 };
 use ragweir::policy::Policy;
@@ -62,7 +62,8 @@ impl SharedData {
             random_seed,
             hash_secret: HashSecret([1; 16]),
             bridge_secret: None,
-            memory: self.clone(),
+            memory: Memory::default(),
+            gateway_memory: self.clone(),
             own_clock,
         }
     }
@@ -132,7 +133,7 @@ impl Drop for Open<'_> {
         let Self(gateway, id) = *self;
         gateway.open_streams.update(|count| count - 1);
         gateway.held.borrow_mut().remove(&id);
-        gateway.with(|filter, world| filter.stream_ended(world.now(), id, || Finish::ClientLeft));
+        gateway.with(|filter, world| filter.stream_ended(world.now(), id, &Sample::default()));
     }
 }
 
@@ -326,6 +327,7 @@ impl Gateway {
                     status("200"),
                     self.world.clone().call_bridge(&callout.body).await,
                 ),
+                CalloutId::Unwritten(_) => Default::default(),
                 CalloutId::Refresh(_) => {
                     self.world
                         .call_backend(&callout.headers, &callout.body)

@@ -13,7 +13,7 @@ from neighbours.trial import Load, Trial
 
 LARGE, HUGE = 900_000, 10_000_000
 MIB = 1 << 20
-UNSTORED_AT_ONCE = 256 * MIB // (HUGE + 1000)
+UNSTORED_AT_ONCE = 208 * MIB // (HUGE + 1000)
 """How many of these a worker may hold for one tenant. The stand-in gives them faster than they are stored."""
 READ = "total_net_output_bytes"
 ROUTE = r"^wasmcustom\.ragweir\.route\.open\."
