@@ -1,4 +1,5 @@
-# The images that compose.yaml runs. Each base image can be replaced with a build argument.
+# `docker build .` makes the gateway's image, and `--target bridge` that of a bridge alone.
+# Each base image can be replaced with a build argument.
 ARG RUST_IMAGE=rust:1.96-bookworm
 ARG DEBIAN_IMAGE=debian:bookworm-slim
 ARG ENVOY_IMAGE=envoyproxy/envoy:v1.40.2
@@ -10,10 +11,10 @@ WORKDIR /src
 COPY . .
 # A base image that already holds /dist supplies the binaries, and nothing is compiled.
 RUN [ -d /dist ] || { make build && mv dist /dist; }
+# An empty folder, for the gateway's books.
+WORKDIR /books
 
 FROM ${ENVOY_IMAGE} AS envoy
-COPY --from=build /dist/ragweir.wasm /etc/envoy/ragweir.wasm
-CMD ["envoy", "--config-path", "/etc/envoy/envoy.yaml", "--disable-hot-restart"]
 
 FROM ${DEBIAN_IMAGE} AS bridge
 # Debian's slim image has no root certificates, which rediss:// and https:// need.
@@ -30,5 +31,13 @@ STOPSIGNAL SIGINT
 ENTRYPOINT ["python3", "/app/server.py", "--host", "0.0.0.0"]
 
 FROM ${REDIS_IMAGE} AS redis
-# Nothing is saved. Eviction takes entries and buckets, which have lifetimes, and never the purge log.
-CMD ["redis-server", "--save", "", "--maxmemory", "256mb", "--maxmemory-policy", "volatile-lru", "--protected-mode", "no"]
+
+FROM redis AS gateway
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/ca-certificates.crt
+COPY --from=envoy /usr/local/bin/envoy /usr/local/bin/envoy
+COPY --from=build /dist/ragweir /usr/local/bin/ragweir
+COPY --from=build --chown=65534:65534 /books /var/lib/ragweir
+USER 65534:65534
+EXPOSE 10000
+ENTRYPOINT ["ragweir", "up"]
+CMD ["--policy", "/etc/ragweir/policy.yaml", "--listen", "0.0.0.0:10000", "--data-dir", "/var/lib/ragweir"]

@@ -3,6 +3,7 @@
 #   curl -i localhost:10000/v1/ask -H 'authorization: Bearer acme-demo-key' \
 #     -H 'content-type: application/json' -d '{"question": "What is the refund policy?"}'
 #
+# To put your own backend behind it, edit compose/policy.yaml and run `docker compose restart gateway`.
 # The status page is at http://localhost:9701/, and its token is demo-admin-token.
 # The default secrets are public, so ports are published on loopback only.
 
@@ -12,28 +13,31 @@ x-build: &build
   args: [RUST_IMAGE, DEBIAN_IMAGE, ENVOY_IMAGE, PYTHON_IMAGE, REDIS_IMAGE]
 
 services:
-  envoy:
-    build: { <<: *build, target: envoy }
-    volumes: ["./envoy/compose.yaml:/etc/envoy/envoy.yaml:ro"]
+  gateway:
+    build: { <<: *build, target: gateway }
+    command:
+      - --policy=/etc/ragweir/policy.yaml
+      - --listen=0.0.0.0:10000
+      - --admin=0.0.0.0:9701
+      - --control-redis=redis://control:6379
+      - --request-log=-
+      # Delete these two once you have keys from `docker compose exec gateway ragweir key add TENANT`.
+      - --api-key=acme=acme-demo-key
+      - --api-key=globex=globex-demo-key
+    volumes: ["./compose:/etc/ragweir:ro"]
     environment:
-      RAGWEIR_BRIDGE_SECRET: &bridge-secret ${RAGWEIR_BRIDGE_SECRET:-demo-bridge-secret}
-    ports: ["127.0.0.1:${GATEWAY_PORT:-10000}:10000"]
-    depends_on: [backend, bridge]
+      - RAGWEIR_ADMIN_TOKEN=${RAGWEIR_ADMIN_TOKEN:-demo-admin-token}
+      # For a backend's `key` in the policy. Each is taken from your environment.
+      - BACKEND_KEY
+      - OPENAI_API_KEY
+      - ANTHROPIC_API_KEY
+    extra_hosts: ["host.docker.internal:host-gateway"]
+    ports: ["127.0.0.1:${GATEWAY_PORT:-10000}:10000", "127.0.0.1:${ADMIN_PORT:-9701}:9701"]
+    # Time to finish the calls under way, and to book them.
+    stop_grace_period: 45s
+    depends_on: [backend, control]
 
-  bridge:
-    build: { <<: *build, target: bridge }
-    command: ["--listen", "0.0.0.0:9700", "--admin", "0.0.0.0:9701", "--redis", "redis://redis:6379"]
-    environment:
-      RAGWEIR_BRIDGE_SECRET: *bridge-secret
-      RAGWEIR_CONTROL_REDIS: redis://control:6379
-      RAGWEIR_ADMIN_TOKEN: ${RAGWEIR_ADMIN_TOKEN:-demo-admin-token}
-    ports: ["127.0.0.1:${ADMIN_PORT:-9701}:9701"]
-    depends_on: [redis, control]
-
-  redis:
-    build: { <<: *build, target: redis }
-
-  # Budgets, usage and tenants' settings, which outlast `docker compose down`.
+  # The books: keys, budgets, usage and tenants' settings. They outlast `docker compose down`.
   control:
     build: { <<: *build, target: redis }
     command: ["redis-server", "--dir", "/data", "--appendonly", "yes", "--save", "", "--protected-mode", "no"]

@@ -1,5 +1,5 @@
-# Envoy's API-key filter sets this header, replacing any that the client sent.
-tenant: { header: x-tenant-id }
+# A client's key names its tenant, and the backend gets that name in x-tenant-id.
+tenant: api_key
 
 # For a million tokens. The sample backend costs nothing, so this price is made up.
 prices: [{ model: "*", input: 500, output: 1500 }]

@@ -1,4 +1,4 @@
-# Each API key belongs to a tenant. Replace the two demo keys.
+# Each API key belongs to a tenant. It takes issued keys, and two demo keys whose digests end the policy.
 # Copy it and edit the copy: `make envoy-configs` rewrites this file.
 # Printed by `ragweir envoy`, for Envoy 1.36 or later.
 
@@ -40,6 +40,13 @@ static_resources:
                 http2_protocol_options:
                   initial_stream_window_size: 67633152
                   initial_connection_window_size: 67633152
+                # Each request gets an id, whatever its client sent.
+                early_header_mutation_extensions:
+                  - name: request_id
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
+                      mutations:
+                        - append: { header: { key: ragweir-request-id, value: "%UNIQUE_ID%" }, append_action: OVERWRITE_IF_EXISTS_OR_ADD }
                 # Envoy refuses a WebSocket with an empty 403. On a 426, clients fall back to HTTP.
                 local_reply_config:
                   mappers:
@@ -52,6 +59,8 @@ static_resources:
                   virtual_hosts:
                     - name: backend
                       domains: ["*"]
+                      response_headers_to_add:
+                        - { header: { key: ragweir-request-id, value: "%REQ(ragweir-request-id)%" }, append_action: OVERWRITE_IF_EXISTS_OR_ADD }
                       typed_per_filter_config:
                         envoy.filters.http.cors:
                           "@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.CorsPolicy
@@ -83,9 +92,9 @@ static_resources:
                           match: { path: /_ragweir/ready }
                           direct_response: { status: 503 }
                           typed_per_filter_config:
-                            auth:
+                            draining:
                               "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig
-                              disabled: true
+                              config: {}
                         # A browser sends no credentials with a preflight. So it gets no key, and no header that names a tenant.
                         - name: preflight
                           match:
@@ -96,11 +105,6 @@ static_resources:
                               - { name: access-control-request-method, present_match: true }
                           route:
                             cluster: backend
-                          request_headers_to_remove: ["x-tenant-id"]
-                          typed_per_filter_config:
-                            auth:
-                              "@type": type.googleapis.com/envoy.config.route.v3.FilterConfig
-                              disabled: true
                         - name: backend
                           match: { prefix: / }
                           route:
@@ -109,18 +113,15 @@ static_resources:
                             timeout: 3600s
                 # A hit is answered by ragweir, so only the filters before it see every request.
                 http_filters:
+                  # While Envoy drains, this fails the health check. Only that one route enables it.
+                  - name: draining
+                    disabled: true
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.health_check.v3.HealthCheck
+                      pass_through_mode: true
                   - name: envoy.filters.http.cors
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors
-                  - name: auth
-                    typed_config:
-                      "@type": type.googleapis.com/envoy.extensions.filters.http.api_key_auth.v3.ApiKeyAuth
-                      credentials:
-                        - { client: "acme", key: "acme-demo-key" }
-                        - { client: "globex", key: "globex-demo-key" }
-                      key_sources: [{ header: authorization }, { header: x-api-key }, { header: api-key }, { header: x-goog-api-key }]
-                      # Replaces whatever the client sent. The key stays, as it tells callers apart.
-                      forwarding: { header: x-tenant-id }
                   - name: ragweir
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
@@ -132,19 +133,19 @@ static_resources:
                           runtime: envoy.wasm.runtime.v8
                           code: { local: { filename: "dist/ragweir.wasm" } }
                           environment_variables:
-                            # Needed when the bridge is not on loopback.
+                            # What the filter may read of Envoy's environment. A bridge that is not on loopback needs its secret.
                             host_env_keys: [RAGWEIR_BRIDGE_SECRET]
                             # What the filter must know of this Envoy: whether it checks clients, and holds a backend's key.
                             key_values:
-                              RAGWEIR_GATEWAY: "{\"authentication\":{\"api_keys\":\"x-tenant-id\"}}"
+                              RAGWEIR_GATEWAY: "{\"authentication\":\"key_file\"}"
                         # After a crash, the next request starts the filter afresh.
                         failure_policy: FAIL_RELOAD
                         reload_config: { backoff: { base_interval: 0.1s, max_interval: 1s } }
                         configuration:
                           "@type": type.googleapis.com/google.protobuf.StringValue
                           value: |2
-                            # Envoy's API-key filter sets this header, replacing any that the client sent.
-                            tenant: { header: x-tenant-id }
+                            # A client's key names its tenant, and the backend gets that name in x-tenant-id.
+                            tenant: api_key
 
                             # For a million tokens. The sample backend costs nothing, so this price is made up.
                             prices: [{ model: "*", input: 500, output: 1500 }]
@@ -168,6 +169,10 @@ static_resources:
                                   share: tenant
                                   # Everyone who asks the same question watches the same stream.
                                   live: true
+
+                            # The digest of each key in --api-keys, and its tenant:
+                            # d7d0ceaabaf9301d8333d775793ee3a2 acme
+                            # 51224554de84f75e7a8663379084b206 globex
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -235,11 +240,11 @@ static_resources:
                           runtime: envoy.wasm.runtime.v8
                           code: { local: { filename: "dist/ragweir.wasm" } }
                           environment_variables:
-                            # Needed when the bridge is not on loopback.
+                            # What the filter may read of Envoy's environment. A bridge that is not on loopback needs its secret.
                             host_env_keys: [RAGWEIR_BRIDGE_SECRET]
                             # What the filter must know of this Envoy: whether it checks clients, and holds a backend's key.
                             key_values:
-                              RAGWEIR_GATEWAY: "{\"authentication\":{\"api_keys\":\"x-tenant-id\"}}"
+                              RAGWEIR_GATEWAY: "{\"authentication\":\"key_file\"}"
                         # After a crash, the next request starts the filter afresh.
                         failure_policy: FAIL_RELOAD
                         reload_config: { backoff: { base_interval: 0.1s, max_interval: 1s } }
@@ -439,20 +444,19 @@ overload_manager:
         max_heap_size_bytes: 4831838208
   # A stream counts as large from 256 KiB.
   buffer_factory_config: { minimum_account_to_track_power_of_two: 18 }
-  # As memory fills, the largest and the most silent streams go first. Refusing everyone comes last.
+  # As memory fills, clients that do not read go first, and then the largest streams. Refusing everyone comes last.
   actions:
     - name: envoy.overload_actions.shrink_heap
       triggers: [{ name: envoy.resource_monitors.fixed_heap, threshold: { value: 0.7 } }]
     - name: envoy.overload_actions.reset_high_memory_stream
       triggers: [{ name: envoy.resource_monitors.fixed_heap, scaled: { scaling_threshold: 0.7, saturation_threshold: 0.85 } }]
     - name: envoy.overload_actions.reduce_timeouts
-      triggers: [{ name: envoy.resource_monitors.fixed_heap, scaled: { scaling_threshold: 0.7, saturation_threshold: 0.85 } }]
+      triggers: [{ name: envoy.resource_monitors.fixed_heap, scaled: { scaling_threshold: 0.55, saturation_threshold: 0.6 } }]
       typed_config:
         "@type": type.googleapis.com/envoy.config.overload.v3.ScaleTimersOverloadActionConfig
         timer_scale_factors:
-          - { timer: HTTP_DOWNSTREAM_STREAM_IDLE, min_timeout: 10s }
           # An answer that its client does not read stays with the idle connection.
-          - { timer: HTTP_DOWNSTREAM_CONNECTION_IDLE, min_timeout: 10s }
+          - { timer: HTTP_DOWNSTREAM_CONNECTION_IDLE, min_timeout: 2s }
     - name: envoy.overload_actions.stop_accepting_requests
       triggers: [{ name: envoy.resource_monitors.fixed_heap, threshold: { value: 0.95 } }]
 

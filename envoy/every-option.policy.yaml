@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=policy.schema.json
 # Every option, to copy from. docs/reference/policy.md gives their meanings and defaults.
 tenant: { claim: tenant }
+user: { claim: sub }
 credential_headers: [authorization]
 credential_cookies: [session, "__Secure-*"]
 bridge: { cluster: ragweir_bridge, timeout: 100ms }
@@ -9,6 +10,11 @@ max_answer: 2MiB
 local_cache: 64MiB
 hold_headers: true
 access_log: true
+
+backends:
+  east: { url: "http://east.internal:8000", weight: 2 }
+  west: { url: "http://west.internal:8000" }
+  hosted: { url: "https://llm.example.com/v2", key: HOSTED_KEY, key_header: api-key }
 
 time_zone: Europe/Berlin
 prices:
@@ -19,7 +25,7 @@ limits:
   per-user: { requests: 30/min, per: { claim: sub } }
   tpm: { llm_tokens: 200000/min }
   gpu: { concurrent: 64, all_tenants: true, queue: { wait: 30s, max: 200 } }
-  month: { spend: 50, each: month }
+  month: { spend: 50, each: month, warn_at: 90% }
 plan: { claim: plan }
 plans:
   pro: { rpm: { requests: 6000/min }, tpm: unlimited, gpu: { weight: 4 } }
@@ -29,6 +35,8 @@ tenants:
 routes:
   - name: ask
     match: { path: "/kb/{kb}/ask", methods: [POST] }
+    backends: [east, west]
+    affinity: { header: x-session-id }
     question: /question
     namespace: { param: kb }
     limits: [rpm, per-user, tpm, gpu, month]
@@ -75,7 +83,10 @@ routes:
   - name: chat
     match: { prefix: /v1/chat/ }
     api: openai-chat
+    backends: [east, west]
+    fallback: hosted
     mode: shadow
+    user: { body: /user }
     tenant: { header: x-tenant-id }
     limits: [tpm]
     answer: { documents: none }
@@ -84,4 +95,5 @@ routes:
   - name: embed
     match: { path: /v1/embeddings }
     api: openai-embeddings
+    backends: east
     cache: { ttl: 30d, share: tenant, per_item: true }

@@ -11,7 +11,7 @@ metadata:
   labels: { app: ragweir-bridge }
 spec:
   maxUnavailable: 1
-  # No bridge is ready while Redis is down, which must not keep a node from being drained.
+  # No new pod is ready while Redis is down, which must not keep a node from being drained.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: { app: ragweir-bridge }
@@ -50,11 +50,11 @@ spec:
         # Filters call it in cleartext, not through the mesh.
         sidecar.istio.io/inject: "false"
     spec:
+      # A bridge gives live streams 30 s to finish.
+      terminationGracePeriodSeconds: 35
       # Otherwise a Service named `ragweir-redis` or the like adds variables that start with RAGWEIR_.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      # A bridge gives live streams 30 s to finish.
-      terminationGracePeriodSeconds: 35
       securityContext:
         runAsNonRoot: true
         seccompProfile: { type: RuntimeDefault }
@@ -111,7 +111,7 @@ spec:
             requests:
               cpu: 250m
               memory: 256Mi
-          # A bridge that refuses its settings gives the reason in its log.
+          # A program that refuses its settings gives the reason in its log.
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false

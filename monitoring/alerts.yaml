@@ -102,6 +102,20 @@ groups:
           summary: "Answers seen by {{ $labels.instance }} still declare a purged document or index version."
           description: They are not stored. A backend replica or a re-embedding job is lagging.
 
+      - alert: RagweirBudgetRunningOut
+        expr: sum by (type) (increase(ragweir_bridge_budget_warnings_total[15m])) > 0
+        labels: { severity: info }
+        annotations:
+          summary: "A budget has raised a {{ $labels.type }}."
+          description: The status page and GET /v1/warnings name its tenant.
+
+      - alert: RagweirWebhookFailing
+        expr: rate(ragweir_bridge_webhook_failures_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The webhook does not take the warnings of {{ $labels.instance }}, which sends them again."
+
   - name: ragweir-feeds
     rules:
       - alert: RagweirFeedFailing

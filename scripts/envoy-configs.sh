@@ -22,14 +22,11 @@ on_host=(--wasm dist/ragweir.wasm --cors-origin https://app.example.com)
 
 "$ragweir" schema >"$out/policy.schema.json"
 
-write api-key "Each API key belongs to a tenant. Replace the two demo keys." "${api_keys[@]}" "${on_host[@]}"
+write api-key "Each API key belongs to a tenant. It takes issued keys, and two demo keys whose digests end the policy." "${api_keys[@]}" "${on_host[@]}"
 
 write jwt "A JWT names the tenant. Put your provider's keys in jwks.json, and set issuer and audiences." \
     --policy envoy/jwt.policy.yaml "${on_host[@]}" --jwks jwks.json \
     --jwt-issuer https://auth.example.com --jwt-audience rag-api --claim-header tenant=x-tenant-id
-
-write compose "The API-key gateway, addressed for compose.yaml." "${api_keys[@]}" \
-    --wasm /etc/envoy/ragweir.wasm --listen 0.0.0.0:10000 --backend backend:8000 --bridge bridge:9700
 
 # The listener for live streams would name one module for good, and this config names none.
 write reload "The API-key gateway, with a policy that \`envoy/publish-policy.sh\` replaces while it runs." \

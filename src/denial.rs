@@ -9,6 +9,8 @@ use crate::outcome::Refusal;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Denial {
+    /// It is missing, wrong, expired or revoked, and the client is not told which.
+    InvalidKey,
     NoRoute,
     /// Its route has the provider's key, and cannot tell what this call costs or reads.
     NotFree,
@@ -53,6 +55,7 @@ impl Denial {
     pub fn kind(&self) -> (u16, Refusal) {
         match self {
             Self::NoRoute | Self::NotFree => (404, Refusal::NoRoute),
+            Self::InvalidKey => (401, Refusal::InvalidApiKey),
             Self::TenantRequired(_) => (401, Refusal::TenantRequired),
             Self::TenantInvalid(_) => (400, Refusal::TenantInvalid),
             Self::Suspended => (403, Refusal::TenantSuspended),
@@ -82,6 +85,7 @@ impl Denial {
     pub fn message(&self) -> String {
         let text = String::from_utf8_lossy;
         match self {
+            Self::InvalidKey => "The request has no valid API key.".into(),
             Self::NoRoute => "The policy of this gateway has no route for this request.".into(),
             Self::NotFree => "The policy of this gateway has no route for this call. It needs one that names its `api`, or says `api: json`.".into(),
             Self::PathAmbiguous => "Servers read this path in different ways. Write it without an encoded slash, a backslash, a semicolon or a segment of dots.".into(),

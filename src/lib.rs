@@ -13,6 +13,7 @@
 mod advice;
 mod answer;
 mod api_call;
+mod api_keys;
 mod block;
 mod body;
 mod collections;
@@ -34,6 +35,7 @@ pub mod policy;
 mod pool;
 mod reply;
 mod request;
+mod telemetry;
 mod time;
 mod tokens;
 mod worker;
@@ -45,6 +47,7 @@ pub mod internal {
 
     pub use crate::answer::{Cost, Expected, Failure, Finish, Room, Watcher, Whole};
     pub use crate::api_call::{ApiCall, Makes};
+    pub use crate::api_keys::FileKeys;
     pub use crate::body::{BodyScanner, Demands, Facts, Unreadable, Usage};
     pub use crate::explain::{Explanation, Sample, explain};
     pub use crate::fair_queue::FairQueue;
@@ -61,7 +64,9 @@ pub mod internal {
     pub use crate::policy::account::withheld_headers;
     pub use crate::policy::backends::{Backend, Lineup, MOST_BACKENDS, Origin, is_providers_host};
     pub use crate::policy::calls::Purpose;
-    pub use crate::policy::gateway::{Authentication, BackendFlag, GATEWAY_VARIABLE, Gateway};
+    pub use crate::policy::gateway::{
+        Authentication, BackendFlag, Collector, GATEWAY_VARIABLE, Gateway,
+    };
     pub use crate::policy::limits::{Limit, Quota, Unit};
     pub use crate::policy::outline::{Outline, RouteOutline};
     pub use crate::policy::preset::Api;
@@ -74,9 +79,12 @@ pub mod internal {
         Destination, Incoming, NAME_ROUTES_VARIABLE, READY_PATH, ROUTE_HEADER, Routing,
         UNCLEAR_ROUTE, destination, route,
     };
+    pub use crate::telemetry::{
+        COLLECTOR_CLUSTER, COLLECTOR_VARIABLES, LOG_PROPERTY, REQUEST_ID_HEADER,
+    };
     pub use crate::time::Time;
     pub use crate::worker::{
         BACKEND_HEADER, BodyEdit, CALL_HEADER, Callout, CalloutId, FleetClock, GatewayMemory,
-        HashSecret, ITINERARY_HEADER, ITINERARY_PROPERTY, LIVE_CLUSTER, LogFields, Setup, TICK,
+        HashSecret, ITINERARY_HEADER, ITINERARY_PROPERTY, LIVE_CLUSTER, Setup, TICK,
     };
 }

@@ -74,6 +74,7 @@ pub enum Bypass {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Refusal {
+    InvalidApiKey,
     TenantRequired,
     TenantInvalid,
     PathAmbiguous,

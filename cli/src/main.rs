@@ -25,7 +25,7 @@ use crate::policy_file::PolicyFile;
 #[derive(Parser)]
 #[command(name = "ragweir", version)]
 enum Cli {
-    /// Write a first policy and a tenant's key, and show how to start the gateway
+    /// Write a first policy, and show how to start the gateway
     Init(init::InitArgs),
     /// Run Envoy with the filter, a bridge and, unless given one, a private Redis
     Up(Box<up::UpArgs>),
@@ -45,6 +45,9 @@ enum Cli {
     Hot(admin::hot::HotArgs),
     Usage(admin::usage::UsageArgs),
     Tenant(admin::tenant::TenantArgs),
+    /// Issue, list and revoke the keys for `tenant: api_key`
+    #[command(subcommand)]
+    Key(admin::key::KeyCommand),
     Status(admin::status::StatusArgs),
     /// Write the filter's Wasm module to a file
     Wasm {
@@ -77,6 +80,7 @@ impl Cli {
             Self::Hot(args) => block_on(args.run()),
             Self::Usage(args) => block_on(args.run()),
             Self::Tenant(args) => block_on(args.run()),
+            Self::Key(command) => block_on(command.run()),
             Self::Status(args) => block_on(args.run()),
             Self::Wasm { file } => std::fs::write(&file, wasm::MODULE)
                 .with_context(|| format!("cannot write {}", file.display())),

@@ -16,7 +16,6 @@ spec:
       env:
         hostKeys: [RAGWEIR_BRIDGE_SECRET]
       config:
-        hold_headers: false
         tenant: { claim: tenant }
         limits:
           rpm: { requests: 600/min, burst: 100 }
@@ -39,8 +38,6 @@ metadata:
 spec:
   targetRefs:
     - { group: gateway.networking.k8s.io, kind: HTTPRoute, name: rag }
-  # Adds Envoy's buffer filter, which keeps a request from the backend until ragweir has decided.
-  requestBuffer: { limit: 16Mi }
   # This covers a whole streamed answer.
   timeout:
     http: { requestTimeout: 3600s }
@@ -58,6 +55,9 @@ spec:
       # A client that stalls must not hold memory for ever. This also runs while ragweir holds a
       # GET: it is 300 s and the policy's longest `wait`.
       requestReceivedTimeout: 360s
+  # A body is buffered while ragweir reads it. Past these limits Envoy answers 413.
+  connection: { bufferLimit: 16Mi }
+  http2: { initialStreamWindowSize: 16Mi, initialConnectionWindowSize: 16Mi }
   # If that policy has `http1.client`, put the list there, because Envoy Gateway then ignores this one.
   http1:
     # Apache's Java client offers `Upgrade: TLS/1.2`, which Envoy would answer with a 403.
@@ -70,13 +70,11 @@ kind: EnvoyProxy
 metadata:
   name: ragweir
 spec:
-  # Gives authentication, geoip, authorization, ragweir, buffer. By default Wasm comes after the buffer
-  # filter and before authorization, which a hit would then skip. The moves are made in turn, and one that
-  # names an absent filter is skipped, so none relies on another.
+  # By default Wasm comes before authorization, which a hit would then skip. The moves are made in turn, and
+  # one that names an absent filter is skipped, so neither relies on the other.
   filterOrder:
     - { name: envoy.filters.http.wasm, after: envoy.filters.http.geoip }
     - { name: envoy.filters.http.wasm, after: envoy.filters.http.rbac }
-    - { name: envoy.filters.http.buffer, after: envoy.filters.http.wasm }
   provider:
     type: Kubernetes
     kubernetes:
@@ -96,13 +94,13 @@ spec:
       stats_config:
         stats_tags:
           - { tag_name: route, regex: '^wasmcustom\.ragweir\.(route\.([^.]+)\.)' }
+          - { tag_name: backend, regex: '^wasmcustom\.ragweir\.backend(\.([^.]+))\.' }
           - { tag_name: outcome, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?outcome(\.([^.]+))' }
           - { tag_name: reason, regex: '^wasmcustom\.ragweir\.route\..*(\.reason\.([^.]+))$' }
           - { tag_name: limit, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?limit(\.([^.]+))\.(?:refusals|queue_[a-z_]+)$' }
           - { tag_name: event, regex: '^wasmcustom\.ragweir\.route\.[^.]+\.(?:shadow\.)?event(\.([^.]+))$' }
 ---
-# Adds a cluster for the bridges of the chart, or of ../kubernetes-bridge.yaml. Envoy Gateway ignores it unless
-# `extensionApis.enableEnvoyPatchPolicy` is set.
+# Envoy Gateway ignores this unless `extensionApis.enableEnvoyPatchPolicy` is set.
 apiVersion: gateway.envoyproxy.io/v1alpha1
 kind: EnvoyPatchPolicy
 metadata:
@@ -111,6 +109,23 @@ spec:
   targetRef: { group: gateway.networking.k8s.io, kind: Gateway, name: eg }
   type: JSONPatch
   jsonPatches:
+    # Holds the headers while the body is read. The listener's name is NAMESPACE/GATEWAY/LISTENER.
+    - type: type.googleapis.com/envoy.config.listener.v3.Listener
+      name: default/eg/http
+      operation:
+        op: add
+        jsonPath: "$..http_filters[?(@.typed_config.config.name == 'ragweir')].typed_config.config"
+        path: /allow_on_headers_stop_iteration
+        value: true
+    # After a crash, the next request starts the filter afresh.
+    - type: type.googleapis.com/envoy.config.listener.v3.Listener
+      name: default/eg/http
+      operation:
+        op: add
+        jsonPath: "$..http_filters[?(@.typed_config.config.name == 'ragweir')].typed_config.config"
+        path: /failure_policy
+        value: FAIL_RELOAD
+    # The bridges of the chart, or of ../kubernetes-bridge.yaml.
     - type: type.googleapis.com/envoy.config.cluster.v3.Cluster
       name: ragweir_bridge
       operation:

@@ -1,39 +1,4 @@
-# ragweir in an Istio ingress gateway. It has not run on a cluster: see docs/guides/kubernetes.md.
-# The gateway needs a RequestAuthentication of your own, and RAGWEIR_BRIDGE_SECRET in its environment.
-apiVersion: extensions.istio.io/v1alpha1
-kind: WasmPlugin
-metadata:
-  name: ragweir
-  namespace: istio-system
-spec:
-  selector:
-    matchLabels: { istio: ingressgateway }
-  # Push the image that `make package` writes, and name it here.
-  url: oci://registry.example.com/ragweir:0.1.0
-  # After authentication and authorization, which a hit would otherwise skip.
-  phase: STATS
-  # After a crash, the next request starts the filter afresh.
-  failStrategy: FAIL_RELOAD
-  vmConfig:
-    env:
-      - { name: RAGWEIR_BRIDGE_SECRET, valueFrom: HOST }
-  pluginConfig:
-    hold_headers: false
-    tenant: { claim: tenant }
-    limits:
-      rpm: { requests: 600/min, burst: 100 }
-    routes:
-      - name: ask
-        match: { path: /v1/ask }
-        question: /question
-        limits: [rpm]
-        answer:
-          documents: /sources/*/id
-        cache:
-          ttl: 5m
-          # Users share answers only with those in exactly the same groups.
-          share: [{ claim: groups }]
----
+# ragweir in an Istio ingress gateway, with held headers. Apply gateway.yaml too.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
@@ -43,50 +8,44 @@ spec:
   workloadSelector:
     labels: { istio: ingressgateway }
   configPatches:
-    # Istio puts CORS after every WasmPlugin, where it misses a request that ragweir answers at its headers,
-    # and a browser cannot read that reply. These two patches move it to the front.
-    - applyTo: HTTP_FILTER
-      match:
-        context: GATEWAY
-        listener:
-          filterChain:
-            filter:
-              name: envoy.filters.network.http_connection_manager
-              subFilter: { name: envoy.filters.http.cors }
+    - applyTo: EXTENSION_CONFIG
       patch:
-        operation: REMOVE
-    - applyTo: HTTP_FILTER
-      match:
-        context: GATEWAY
-        listener:
-          filterChain:
-            filter: { name: envoy.filters.network.http_connection_manager }
-      patch:
-        operation: INSERT_FIRST
+        operation: ADD
         value:
-          name: envoy.filters.http.cors
+          name: ragweir
           typed_config:
-            "@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors
-    - applyTo: NETWORK_FILTER
-      match:
-        context: GATEWAY
-        listener:
-          filterChain:
-            filter: { name: envoy.filters.network.http_connection_manager }
-      patch:
-        operation: MERGE
-        value:
-          typed_config:
-            "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-            # A client that stalls must not hold memory for ever.
-            request_headers_timeout: 60s
-            # This also runs while ragweir holds a GET: it is 300 s and the policy's longest `wait`.
-            request_timeout: 360s
-            # Apache's Java client offers `Upgrade: TLS/1.2`, which Envoy would answer with a 403.
-            http_protocol_options:
-              ignore_http_11_upgrade: [{ prefix: TLS/ }]
-    # Keeps a request from the backend until ragweir has decided. It buffers every request of the
-    # gateway, so add `portNumber` to `listener` if another port streams uploads or gRPC.
+            "@type": type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm
+            config:
+              name: ragweir
+              # Holds the headers while the body is read, so that a hit never touches the backend.
+              allow_on_headers_stop_iteration: true
+              # After a crash, the next request starts the filter afresh.
+              failure_policy: FAIL_RELOAD
+              vm_config:
+                runtime: envoy.wasm.runtime.v8
+                code:
+                  remote:
+                    # Push the image that `make package` writes, and name it here. Istio's agent fetches it.
+                    http_uri: { uri: "oci://registry.example.com/ragweir:0.1.0", cluster: _, timeout: 30s }
+                environment_variables: { host_env_keys: [RAGWEIR_BRIDGE_SECRET] }
+              configuration:
+                "@type": type.googleapis.com/google.protobuf.StringValue
+                value: |
+                  tenant: { claim: tenant }
+                  limits:
+                    rpm: { requests: 600/min, burst: 100 }
+                  routes:
+                    - name: ask
+                      match: { path: /v1/ask }
+                      question: /question
+                      limits: [rpm]
+                      answer:
+                        documents: /sources/*/id
+                      cache:
+                        ttl: 5m
+                        # Users share answers only with those in exactly the same groups.
+                        share: [{ claim: groups }]
+    # Last, so that a hit has passed CORS, authentication and authorization.
     - applyTo: HTTP_FILTER
       match:
         context: GATEWAY
@@ -98,46 +57,7 @@ spec:
       patch:
         operation: INSERT_BEFORE
         value:
-          name: envoy.filters.http.buffer
-          typed_config:
-            "@type": type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer
-            max_request_bytes: 16777216
-    # The bridges of the chart, or of ../kubernetes-bridge.yaml.
-    - applyTo: CLUSTER
-      match: { context: GATEWAY }
-      patch:
-        operation: ADD
-        value:
-          name: ragweir_bridge
-          connect_timeout: 1s
-          type: STRICT_DNS
-          dns_lookup_family: V4_PREFERRED
-          load_assignment:
-            cluster_name: ragweir_bridge
-            endpoints:
-              - lb_endpoints:
-                  - endpoint:
-                      address:
-                        socket_address: { address: ragweir-bridge.ragweir.svc.cluster.local, port_value: 9700 }
-          circuit_breakers:
-            thresholds:
-              - { max_connections: 100000, max_pending_requests: 100000, max_requests: 100000, max_retries: 100000 }
-          outlier_detection:
-            split_external_local_origin_errors: true
-            consecutive_local_origin_failure: 1
-            max_ejection_percent: 100
-          health_checks:
-            - http_health_check: { path: /readyz, host: ragweir-bridge, codec_client_type: HTTP2 }
-              interval: 1s
-              no_traffic_interval: 1s
-              timeout: 1s
-              healthy_threshold: 1
-              unhealthy_threshold: 1
-          common_lb_config: { update_merge_window: 0s, healthy_panic_threshold: { value: 1 } }
-          typed_extension_protocol_options:
-            envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
-              "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-              explicit_http_config:
-                http2_protocol_options:
-                  max_concurrent_streams: 10000
-                  connection_keepalive: { interval: 5s, timeout: 5s }
+          name: ragweir
+          config_discovery:
+            config_source: { ads: {} }
+            type_urls: [type.googleapis.com/envoy.extensions.filters.http.wasm.v3.Wasm]

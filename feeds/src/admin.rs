@@ -15,7 +15,7 @@ const TOKEN_VARIABLE: &str = "RAGWEIR_ADMIN_TOKEN";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a request is sent again while the bridge says that it is busy.
 const PATIENCE: Duration = Duration::from_secs(20);
-const MAX_REPLY_BYTES: usize = 16 << 20;
+const MAX_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct AdminArgs {

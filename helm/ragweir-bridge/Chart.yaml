@@ -1,6 +1,6 @@
 apiVersion: v2
 name: ragweir-bridge
-description: The bridges that carry ragweir's cache lookups, limits and purges from Envoy to Redis.
+description: ragweir's gateways, or the bridges for the filter in an Envoy of your own.
 version: 0.1.0
 appVersion: 0.1.0
 # For `unhealthyPodEvictionPolicy` and `matchLabelKeys`.

@@ -4,6 +4,7 @@
 //! optional parts, each of which is a module here and one line in `server.rs`.
 
 mod accounts;
+mod api_keys;
 mod backends;
 mod erasure;
 mod items;
@@ -16,6 +17,7 @@ mod server;
 mod similar;
 mod status_page;
 mod tls;
+mod warnings;
 
 pub use options::Options;
 pub use process::{init_logging, termination};

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use crate::accounts::AccountsOptions;
 use crate::similar::SimilarOptions;
+use crate::warnings::WebhookOptions;
 
 /// Has no `Debug`, since a URL may hold a password.
 #[derive(Clone, Default, clap::Args)]
@@ -41,6 +42,8 @@ pub struct Options {
 
     #[command(flatten)]
     pub(crate) accounts: AccountsOptions,
+    #[command(flatten)]
+    pub(crate) warnings: WebhookOptions,
     #[command(flatten)]
     pub(crate) similar: SimilarOptions,
 }

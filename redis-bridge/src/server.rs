@@ -8,6 +8,7 @@ use ragweir_bridge_core::{Bridge, BridgeState, Ports, RedisStore};
 use ragweir_protocol::SECRET_VARIABLE;
 
 use crate::accounts::Bookkeeper;
+use crate::api_keys::ApiKeys;
 use crate::backends::Backends;
 use crate::erasure::Erasure;
 use crate::items::Items;
@@ -17,6 +18,7 @@ use crate::relay::Relay;
 use crate::sealing::Keyring;
 use crate::similar::SimilarQuestions;
 use crate::status_page::StatusPage;
+use crate::warnings::Warnings;
 
 const DEFAULT_REDIS: &str = "redis://127.0.0.1:6379";
 
@@ -42,10 +44,18 @@ impl Server {
         let store = RedisStore::with_metrics(redis, options.control_redis.as_deref(), &metrics)?;
         let state = Arc::new(BridgeState::new(store, metrics, Box::new(keyring)));
         let is_stopping = options.gateway_is_stopping;
-        let bookkeeper = Bookkeeper::new(&options.accounts, is_stopping, state.clone());
+        let warnings = Arc::new(Warnings::new(&options.warnings, state.clone())?);
+        let bookkeeper = Bookkeeper::new(
+            &options.accounts,
+            is_stopping,
+            state.clone(),
+            warnings.clone(),
+        );
         let similar = SimilarQuestions::new(&options.similar, state.clone())?;
         let bridge = Bridge::of(state.clone())
             .with(Arc::new(bookkeeper))
+            .with(warnings)
+            .with(Arc::new(ApiKeys::new(state.clone())))
             .with(Arc::new(Queues::new(state.clone())))
             .with(Arc::new(Backends(state.clone())))
             .with(Arc::new(Items(state.clone())))

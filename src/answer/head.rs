@@ -112,9 +112,8 @@ fn is_keyed(name: &[u8], route: &Route, cache: &Cache) -> bool {
         || (!route.means_its_headers && VARIED_BY_HABIT.into_iter().any(is_it))
         || (cache.headers.iter().chain(&route.selectors)).any(|header| is_it(header))
         || sources.chain(conversation).any(|source| match source {
-            Source::Header(header) => is_it(header),
             Source::Caller => route.credentials.are_in(name),
-            _ => false,
+            source => source.header().is_some_and(is_it),
         })
 }
 

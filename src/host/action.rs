@@ -1,5 +1,7 @@
 //! What the filter asks Envoy to do.
 
+use std::rc::Rc;
+
 use bytes::Bytes;
 
 use crate::headers::Headers;
@@ -21,8 +23,11 @@ pub enum RequestAction {
 }
 
 /// For the headers of a request that may go to the backend.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct HeaderEdits {
+    /// That of its API key, for `x-tenant-id`.
+    pub tenant: Option<Rc<str>>,
+    pub removed: Vec<&'static str>,
     /// Ask for an answer that is not compressed.
     pub asks_for_identity: bool,
     /// They leave before the body, whose length may yet change.

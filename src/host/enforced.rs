@@ -35,7 +35,6 @@ pub struct Enforced {
     mid_body: VecDeque<(Time, StreamId)>,
     bodies: Bodies,
     holds_headers: bool,
-    keeps_log: bool,
 }
 
 struct Stream {
@@ -60,8 +59,6 @@ enum Phase {
     Joining(Headers),
     /// It has gone to the relay, whose response gets these headers.
     Relayed(Option<Headers>),
-    /// Only the access log is left.
-    Over,
 }
 
 /// How far Envoy has got with the request's body.
@@ -85,7 +82,6 @@ impl Enforced {
             mid_body: VecDeque::new(),
             bodies: Bodies::new(held_bodies),
             holds_headers: policy.hold_headers(),
-            keeps_log: policy.access_log,
         }
     }
 
@@ -235,7 +231,7 @@ impl Enforced {
             }
         };
         match decision {
-            Decision::Reply(_) => self.let_go(id),
+            Decision::Reply(_) => _ = self.streams.remove(&id),
             Decision::ForwardEdited(_) => stream.phase = Phase::Edited,
             Decision::Relay(_, ref reply) => {
                 (stream.phase, stream.room) = (Phase::Relayed(Some(reply.head())), None)
@@ -243,14 +239,6 @@ impl Enforced {
             Decision::Forward | Decision::ForwardAsking(_) | Decision::Joined(_) => {}
         }
         Some(decision)
-    }
-
-    fn let_go(&mut self, id: StreamId) {
-        if !self.keeps_log {
-            self.streams.remove(&id);
-        } else if let Some(stream) = self.streams.get_mut(&id) {
-            (stream.phase, stream.upload, stream.room) = (Phase::Over, Upload::PASSING, None);
-        }
     }
 
     pub fn late_bodies(&self, now: Time) -> impl Iterator<Item = StreamId> {
@@ -356,7 +344,7 @@ impl Enforced {
         else {
             // Our own reply, or one that Envoy made while we held the request.
             worker.client_left(now, id, Departure::of_client(false));
-            self.let_go(id);
+            self.streams.remove(&id);
             return HeadersAction::Untouched;
         };
         (stream.room, stream.opening.may_be_sent_again) = (None, false);

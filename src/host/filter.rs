@@ -12,17 +12,17 @@ use super::shadow::{Shadows, shadow_id};
 use super::taps::Taps;
 use super::upload::{self, Upload};
 use crate::answer::Finish;
+use crate::api_keys::{self, TENANT_HEADER};
 use crate::collections::{Map, Seed};
 use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::memory::UnreadReplies;
 use crate::policy::{Lineup, Mode, OtherRequests, Policy, ProviderAccount, Route};
 use crate::reply::Reply;
-use crate::request::{self, Asked, Incoming, Routing};
+use crate::request::{self, Asked, Incoming, READY_PATH, Routing};
+use crate::telemetry::{self, Exchange, REQUEST_ID_HEADER, RequestRecord};
 use crate::time::Time;
-use crate::worker::{
-    BACKEND_HEADER, CallId, CalloutId, Decision, Itinerary, LogFields, Setup, TICK, Worker,
-};
+use crate::worker::{BACKEND_HEADER, CallId, CalloutId, Decision, Itinerary, Setup, TICK, Worker};
 
 const LATE_BODY_CHECKS: Duration = Duration::from_secs(1);
 
@@ -109,6 +109,9 @@ impl Filter {
     }
 
     fn pass_unheld(&mut self, clock: impl Fn() -> Time, id: StreamId, lineup: Option<Rc<Lineup>>) {
+        if let Some(record) = self.worker.journal().of(id) {
+            record.is_passed_on = true;
+        }
         if let Some(lineup) = lineup.filter(|_| self.worker.policy().names_backends()) {
             self.itineraries.extend(
                 self.worker
@@ -130,43 +133,112 @@ impl Filter {
         {
             self.unread.borrow_mut().connection_asks_again(connection);
         }
-        let policy = self.worker.policy();
-        let routing = request::route(policy, incoming, self.last_was_routed);
+        let routing = request::route(self.worker.policy(), incoming, self.last_was_routed);
         self.last_was_routed = matches!(routing, Routing::Routed(_));
-        let reply = match routing {
+        let mut edits = HeaderEdits::default();
+        let action = match routing {
             Routing::Routed(routed) => {
                 let request = Opened {
                     id,
                     ended,
                     is_ambiguous: routed.is_ambiguous,
                 };
-                let (route, headers) = (routed.route.clone(), routed.headers);
-                return self.open(clock, request, route, headers, incoming);
+                let (route, mut headers) = (routed.route.clone(), routed.headers);
+                self.worker.journal().open(id, Some(&route));
+                if self.worker.checks_keys()
+                    && let Err(refusal) =
+                        self.check_key(&clock, id, Some(&route), &mut headers, &mut edits)
+                {
+                    return (RequestAction::Reply(refusal), edits);
+                }
+                self.open(clock, request, route, headers, incoming, &mut edits)
             }
-            Routing::ReadinessCheck => Reply::readiness(self.worker.is_ready(clock())),
+            Routing::ReadinessCheck => {
+                RequestAction::Reply(Reply::readiness(self.worker.is_ready(clock())))
+            }
             // Nothing authenticates or limits a preflight.
             Routing::Preflight
                 if !ended && incoming.header("content-length").as_deref() != Some(b"0") =>
             {
-                Reply::denied(&Denial::PreflightWithBody)
+                self.deny(id, &Denial::PreflightWithBody)
             }
-            Routing::Preflight => return (RequestAction::Continue, HeaderEdits::default()),
-            Routing::Unrouted if policy.other_requests == OtherRequests::Refuse => {
-                Reply::denied(&Denial::NoRoute)
+            Routing::Preflight => {
+                if self.worker.checks_keys() {
+                    edits.removed.extend(
+                        api_keys::headers_with_issued(&incoming.headers()).chain([TENANT_HEADER]),
+                    );
+                }
+                RequestAction::Continue
             }
-            Routing::Unrouted => {
-                self.keyed
-                    .extend(policy.other_account.clone().map(|account| (id, account)));
-                // With a key, Envoy refuses nearly all such requests itself.
-                let lineup = policy
-                    .other_lineup
-                    .clone()
-                    .filter(|_| policy.other_account.is_none());
-                self.pass_unheld(clock, id, lineup);
-                return (RequestAction::Continue, HeaderEdits::default());
-            }
+            Routing::Unrouted => self.open_unrouted(clock, id, incoming, &mut edits),
         };
-        (RequestAction::Reply(reply), HeaderEdits::default())
+        (action, edits)
+    }
+
+    fn deny(&mut self, id: StreamId, denial: &Denial) -> RequestAction {
+        self.worker.journal().open(id, None);
+        self.worker.journal().refuse(id, denial.kind().1);
+        RequestAction::Reply(Reply::denied(denial))
+    }
+
+    /// Puts the key's tenant in `headers`. They keep the key, which tells callers apart.
+    fn check_key(
+        &mut self,
+        clock: impl Fn() -> Time,
+        id: StreamId,
+        route: Option<&Route>,
+        headers: &mut Headers,
+        edits: &mut HeaderEdits,
+    ) -> Result<(), Reply> {
+        self.latest = clock();
+        edits.tenant = self.worker.authenticate(self.latest, id, route, headers)?;
+        if self.worker.policy().uses_issued_keys() {
+            edits.removed.extend(api_keys::headers_with_issued(headers));
+        }
+        // The backend may trust this header on every route.
+        let is_clients = edits.tenant.is_none()
+            && route.is_some_and(|route| route.tenant.header() == Some(TENANT_HEADER));
+        if !is_clients && headers.has(TENANT_HEADER) {
+            *headers = headers.without(TENANT_HEADER);
+            edits.removed.push(TENANT_HEADER);
+        }
+        if let Some(tenant) = &edits.tenant {
+            headers.push(TENANT_HEADER, &**tenant);
+            self.worker
+                .journal()
+                .of(id)
+                .into_iter()
+                .for_each(|record| record.tenant = Some(tenant.clone()));
+        }
+        Ok(())
+    }
+
+    fn open_unrouted(
+        &mut self,
+        clock: impl Fn() -> Time,
+        id: StreamId,
+        incoming: &impl Incoming,
+        edits: &mut HeaderEdits,
+    ) -> RequestAction {
+        self.worker.journal().open(id, None);
+        if self.worker.checks_keys()
+            && let Err(refusal) = self.check_key(&clock, id, None, &mut incoming.headers(), edits)
+        {
+            return RequestAction::Reply(refusal);
+        }
+        let policy = self.worker.policy();
+        if policy.other_requests == OtherRequests::Refuse {
+            return self.deny(id, &Denial::NoRoute);
+        }
+        self.keyed
+            .extend(policy.other_account.clone().map(|account| (id, account)));
+        // With a key, Envoy refuses nearly all such requests itself.
+        let lineup = policy
+            .other_lineup
+            .clone()
+            .filter(|_| policy.other_account.is_none());
+        self.pass_unheld(clock, id, lineup);
+        RequestAction::Continue
     }
 
     fn open(
@@ -176,11 +248,12 @@ impl Filter {
         route: Rc<Route>,
         headers: Headers,
         incoming: &impl Incoming,
-    ) -> (RequestAction, HeaderEdits) {
+        edits: &mut HeaderEdits,
+    ) -> RequestAction {
         let id = request.id;
         if route.is_exempt && upload::tenant_by_headers(&route, &headers, incoming).is_empty() {
             self.pass_unheld(clock, id, route.lineup.clone());
-            return (RequestAction::Continue, HeaderEdits::default());
+            return RequestAction::Continue;
         }
         let enforced = match route.mode {
             Mode::Enforce => Some(route),
@@ -189,19 +262,17 @@ impl Filter {
                     id: shadow_id(id),
                     ..request
                 };
+                self.worker.journal().open(shadow.id, Some(&route));
                 let upload = self.take_in(&clock, shadow, route.clone(), headers.clone(), incoming);
                 self.shadows.open(shadow.id, upload, route.is_inspected());
                 self.keyed
                     .extend(route.account.clone().map(|account| (id, account)));
-                self.pass_unheld(
-                    &clock,
-                    id,
-                    route.lineup.clone().filter(|_| route.guard.is_none()),
-                );
+                if route.guard.is_none() {
+                    self.pass_unheld(&clock, id, route.lineup.clone());
+                }
                 route.guard.clone()
             }
         };
-        let mut edits = HeaderEdits::default();
         if let Some(route) = enforced {
             self.keyed
                 .extend(route.account.clone().map(|account| (id, account)));
@@ -214,7 +285,7 @@ impl Filter {
             self.enforced.open(self.latest, id, upload, opening);
         }
         self.pass_on_decisions(self.latest);
-        (self.enforced.headers_action(id), edits)
+        self.enforced.headers_action(id)
     }
 
     /// Hands the request to the worker, unless that has to wait for its body.
@@ -311,7 +382,7 @@ impl Filter {
         headers: &Headers,
         ended: bool,
     ) -> HeadersAction {
-        if self.worker.policy().names_backends() {
+        if self.worker.policy().names_backends() || self.worker.policy().reports_requests() {
             self.worker
                 .backend_answered(now, id, self.itineraries.get_mut(&id), headers);
             if headers.has(BACKEND_HEADER) {
@@ -387,33 +458,57 @@ impl Filter {
     }
 
     /// The stream is gone, and must not be spoken to again.
-    pub fn stream_ended(
-        &mut self,
-        now: Time,
-        id: StreamId,
-        incoming: &impl Incoming,
-    ) -> Option<LogFields> {
+    pub fn stream_ended(&mut self, now: Time, id: StreamId, incoming: &impl Incoming) {
         let finish = || finish(incoming);
-        let (is_enforced, is_shadow) = (
-            self.enforced.follows(id),
-            self.shadows.follows(shadow_id(id)),
-        );
         self.keyed.remove(&id);
         self.itineraries.remove(&id);
         self.shadows
-            .close(&finish, self.worker.for_stream(shadow_id(id), now));
-        self.enforced
-            .close(&finish, self.worker.for_stream(id, now));
+            .close(finish, self.worker.for_stream(shadow_id(id), now));
+        self.enforced.close(finish, self.worker.for_stream(id, now));
         self.pass_on_decisions(now);
         self.unread
             .borrow_mut()
             .stream_ended(id, || incoming.serial_connection(), now);
-        let mut logged = |is_followed: bool, id| {
-            is_followed
-                .then(|| self.worker.take_log_fields(id))
-                .flatten()
+    }
+
+    /// Call it for each stream that has ended, if the policy reports requests.
+    pub fn take_record(&mut self, id: StreamId) -> Option<RequestRecord> {
+        let journal = self.worker.journal();
+        let shadow = journal.take(shadow_id(id));
+        Some(journal.take(id)?.with_shadow(shadow))
+    }
+
+    /// Makes the stream's span, and returns the properties for Envoy's access logs.
+    pub fn report(
+        &mut self,
+        id: StreamId,
+        first_byte: Option<Duration>,
+        incoming: &impl Incoming,
+    ) -> Vec<(&'static str, String)> {
+        let record = self.take_record(id);
+        if record.is_none()
+            && incoming
+                .header(":path")
+                .is_some_and(|path| path == READY_PATH.as_bytes())
+        {
+            return Vec::new();
+        }
+        // Envoy refuses a malformed request before it has given it a route, or replaced the client's own id.
+        let is_envoys = record.is_some()
+            || incoming
+                .property(&["xds", "route_name"])
+                .is_some_and(|name| !name.is_empty());
+        let given = incoming
+            .header(REQUEST_ID_HEADER)
+            .filter(|_| is_envoys)
+            .and_then(|id| String::from_utf8(id).ok());
+        let exchange = Exchange {
+            id: given.unwrap_or_else(|| self.worker.random_id()),
+            first_byte,
         };
-        logged(is_shadow, shadow_id(id)).or(logged(is_enforced, id))
+        let record = record.unwrap_or_default();
+        self.worker.trace(&record, &exchange, incoming);
+        telemetry::properties(&record, &exchange, self.worker.policy())
     }
 
     // A stream that passes the tap.

@@ -10,6 +10,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use self::unread::{LARGE_REPLY, UnreadReplies};
+use crate::api_keys::KeyLists;
 use crate::pool::Pool;
 
 const MIB: usize = 1 << 20;
@@ -30,6 +31,8 @@ pub struct Memory {
     pub(crate) coming_replies: Pool,
     /// In Envoy too.
     pub(crate) unread: Rc<RefCell<UnreadReplies>>,
+    /// In the VM. The admin API bounds their number.
+    pub(crate) issued_keys: KeyLists,
 }
 
 impl Default for Memory {
@@ -41,6 +44,7 @@ impl Default for Memory {
             held_bodies: Pool::new(128 * MIB),
             coming_replies: Pool::tight(256 * MIB),
             unread: Rc::default(),
+            issued_keys: KeyLists::default(),
         }
     }
 }

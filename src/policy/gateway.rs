@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{Fault, Location};
 use super::source::Source;
+use crate::api_keys::TENANT_HEADER;
 
 /// Holds a [`Gateway`] as JSON, in the filter's environment.
 pub const GATEWAY_VARIABLE: &str = "RAGWEIR_GATEWAY";
@@ -19,15 +20,27 @@ pub struct Gateway {
     /// By the name of a route. The empty name stands for all others.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub backends: BTreeMap<String, BackendFlag>,
+    /// Envoy writes a line for each request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_request_log: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collector: Option<Collector>,
 }
 
-/// How Envoy checks each client before the filter runs.
+/// Where spans are posted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Collector {
+    pub authority: String,
+    pub path: String,
+}
+
+/// How each client is checked before its request is looked at.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Authentication {
-    /// With the header that it sets to the key's tenant.
-    ApiKeys(String),
-    /// With the headers that it sets to claims.
+    /// By the filter, against the digests that follow the policy.
+    KeyFile,
+    /// By Envoy. With the headers that it sets to claims.
     Jwks(Vec<String>),
     /// In either way. `ragweir explain` has no need to know which.
     Any,
@@ -55,9 +68,9 @@ impl Authentication {
     pub(super) fn check(&self, tenant: &Source, at: Location) -> Result<(), Fault> {
         let (headers, fix) = match self {
             Self::Any => return Ok(()),
-            Self::ApiKeys(header) => (
-                std::slice::from_ref(header),
-                format!("an API key sets {header}, so write `tenant: {{ header: {header} }}`"),
+            Self::KeyFile => (
+                &[TENANT_HEADER.to_owned()][..],
+                format!("an API key sets {TENANT_HEADER}, so write `tenant: {{ header: {TENANT_HEADER} }}`"),
             ),
             Self::Jwks(headers) => (
                 &headers[..],

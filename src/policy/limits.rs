@@ -33,6 +33,8 @@ pub struct WrittenLimit {
     /// Makes it a budget, which starts afresh at midnight, on Monday or on the first of the month. Its
     /// amount is then a plain number.
     each: Option<Each>,
+    /// You are warned when so much of a budget is spent. One with a `per` gives no warnings. Default: `80%`.
+    warn_at: Option<Portion>,
     /// How many calls to the backend may be open at once.
     concurrent: Option<NonZeroU64>,
     /// The size of the bucket, at most 10^12. A `concurrent` limit has none. Default: the rate's
@@ -118,6 +120,8 @@ pub struct Limit {
     pub each: Option<Period>,
     pub queue: Option<Queue>,
     cached_input: Option<Portion>,
+    /// Only for a budget that gives warnings.
+    pub warn_at: Option<Portion>,
     pub standard: Quota,
     /// `None` is unlimited.
     plans: BTreeMap<String, Option<Quota>>,
@@ -142,6 +146,11 @@ impl Limit {
     /// The id of its bucket or budget, if it has no `per` and is enforced.
     pub fn plain_id(name: &str) -> Vec<u8> {
         [name.as_bytes(), &[Mode::Enforce.rules().bucket_mark]].concat()
+    }
+
+    /// The name in a [`Self::plain_id`].
+    pub fn name_in(id: &[u8]) -> Option<&str> {
+        str::from_utf8(id.strip_suffix(&[Mode::Enforce.rules().bucket_mark])?).ok()
     }
 
     /// `None` if the plan leaves this limit as it is.
@@ -176,6 +185,8 @@ impl Limit {
         )?;
         let problem = "this belongs to the limit";
         (at.field("cached_input")).require(amount.cached_input.is_none(), problem, "remove it")?;
+        at.field("warn_at")
+            .require(amount.warn_at.is_none(), problem, "remove it")?;
         if let Some(weight) = amount.weight {
             let is_contested = self.queue.is_some() && self.all_tenants;
             let fix = "give the limit a `queue` and `all_tenants: true`, or remove this";
@@ -294,6 +305,12 @@ pub fn validate(
             "only `llm_tokens` weighs tokens",
             "remove it; for money, give the model's price a `cached_input`",
         )?;
+        let warns = limit.each.is_some() && limit.per.is_none();
+        at.field("warn_at").require(
+            warns || limit.warn_at.is_none(),
+            "only a budget without `per` gives warnings",
+            "remove it",
+        )?;
         if let Some(queue) = limit.queue {
             let fix = "remove it, or move it to a `concurrent` limit";
             at.field("queue").require(
@@ -307,6 +324,7 @@ pub fn validate(
             name,
             queue: limit.queue,
             cached_input: limit.cached_input,
+            warn_at: warns.then(|| limit.warn_at.unwrap_or(Portion::FOUR_FIFTHS)),
             unit: limit.amount(&at)?.into(),
             standard: limit.quota(limit.each.is_some(), &at)?,
             each: limit.each.map(|each| each.0),

@@ -46,7 +46,7 @@ pub(crate) use self::credentials::Credentials;
 use self::document::Document;
 pub use self::error::PolicyError;
 use self::error::{Fault, Location};
-use self::gateway::Gateway;
+use self::gateway::{Authentication, Collector, Gateway};
 pub(crate) use self::item_shape::ItemShape;
 pub(crate) use self::limits::{Limit, Quota, Unit};
 use self::limits::{WrittenLimit, WrittenOverrides};
@@ -67,6 +67,8 @@ pub(crate) use self::tools::Tool;
 pub(crate) use self::values::{Glob, glob_matches};
 use self::values::{HeaderName, Name, Several, Size, Span, Text, Zone, from_word};
 
+use crate::api_keys::FileKeys;
+
 const MIB: u64 = 1 << 20;
 
 /// A policy tells ragweir who is asking, what to cache and what to limit.
@@ -82,8 +84,11 @@ struct Written {
     /// set it before ragweir runs. A request without it gets a 401. It gets a 400 if the name is
     /// repeated, is `*`, `.` or `..`, is not UTF-8, has control characters or is over 256 bytes.
     tenant: Option<Source>,
+    /// Where the name of the tenant's own end user comes from, for usage and the request log. It is cut at 256
+    /// bytes. Default: none.
+    user: Option<Source>,
     /// Write `true` if something before ragweir checks each client and sets its tenant. `--api-keys`,
-    /// `--jwks` and a tenant from a `claim` or `metadata` say so too. Otherwise a hit needs the same
+    /// `--jwks` and a tenant from an `api_key`, a `claim` or `metadata` say so too. Otherwise a hit needs the same
     /// credentials as the miss before it. Default: `false`.
     #[serde(default)]
     authenticated: bool,
@@ -117,7 +122,7 @@ struct Written {
     /// Write `false` where Envoy's `allow_on_headers_stop_iteration` cannot be set, and put Envoy's
     /// buffer filter after ragweir. Default: `true`.
     hold_headers: Option<bool>,
-    /// Gives Envoy's access log each request's tenant, outcome and tokens. Default: `false`.
+    /// Writes the request log to standard output, and gives your own Envoy's access log its fields. Default: `false`.
     #[serde(default)]
     access_log: bool,
     /// The limits that routes can name. Routes that name the same limit share its bucket.
@@ -174,6 +179,10 @@ pub struct Policy {
     pub(crate) local_cache: u64,
     hold_headers: bool,
     pub(crate) access_log: bool,
+    pub(crate) has_request_log: bool,
+    pub(crate) collector: Option<Collector>,
+    /// `None` without `--api-keys`.
+    pub(crate) file_keys: Option<FileKeys>,
     pub(crate) has_conversations: bool,
     pub(crate) routes: Vec<Rc<Route>>,
     pub(crate) other_requests: OtherRequests,
@@ -200,12 +209,17 @@ impl Policy {
     /// For the project's own command. It may change freely.
     #[doc(hidden)]
     pub fn parse_for(text: &str, gateway: &Gateway) -> Result<Self, PolicyError> {
+        let (text, file_keys) = FileKeys::split_from(text);
         let document = Document::parse(text)?;
         let terms = terms::announcement(document.read().unwrap_or_default());
         let policy = document
             .read()
             .and_then(|written: Written| written.validate(terms, gateway));
-        policy.map_err(|fault| document.locate(fault))
+        Ok(Self {
+            file_keys: (gateway.authentication == Some(Authentication::KeyFile))
+                .then_some(file_keys),
+            ..policy.map_err(|fault| document.locate(fault))?
+        })
     }
 
     /// A JSON Schema of the policy, for editors.
@@ -289,6 +303,23 @@ impl Policy {
             .unwrap_or_default()
     }
 
+    /// For the project's own command. It may change freely.
+    #[doc(hidden)]
+    pub fn has_request_log(&self) -> bool {
+        self.has_request_log
+    }
+
+    /// Whether anything is told of each request when it ends.
+    pub(crate) fn reports_requests(&self) -> bool {
+        self.has_request_log || self.collector.is_some()
+    }
+
+    /// For the project's own command. It may change freely.
+    #[doc(hidden)]
+    pub fn uses_issued_keys(&self) -> bool {
+        self.routes.iter().any(|route| route.withholds_issued_keys)
+    }
+
     pub fn uses_claims(&self) -> bool {
         let mut sources = self.routes.iter().flat_map(|route| route.sources());
         sources.any(|source| matches!(source, Source::Claim(_)))
@@ -342,8 +373,13 @@ impl Written {
         }
         let around = Surroundings {
             tenant: self.tenant.as_ref(),
+            user: self.user.as_ref(),
             authentication: gateway.authentication.as_ref(),
             is_authenticated: self.authenticated || gateway.authentication.is_some(),
+            has_issued_keys: self
+                .routes
+                .iter()
+                .any(|route| route.takes_issued_keys(self.tenant.as_ref())),
             shared_objects: SharedObjects(
                 self.shared_objects.as_deref().unwrap_or_default().into(),
             ),
@@ -382,6 +418,9 @@ impl Written {
             local_cache,
             hold_headers: self.hold_headers.unwrap_or(true),
             access_log: self.access_log,
+            has_request_log: self.access_log || gateway.has_request_log,
+            collector: gateway.collector.clone(),
+            file_keys: None,
             has_conversations: routes
                 .iter()
                 .flat_map(|route| &route.cache)

@@ -68,9 +68,7 @@ fn of(route: &Route) -> RouteOutline<'_> {
             .flat_map(|account| &account.pass_headers)
             .map(|name| &**name),
     );
-    if let Source::Header(name) = &route.tenant {
-        passed_headers.push(name);
-    }
+    passed_headers.extend(route.tenant.header());
     RouteOutline {
         name: &route.name,
         api: route.api,

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::error::{Wrong, wrong};
 use super::values::{HeaderName, Several, Text, read_as};
+use crate::api_keys::TENANT_HEADER;
 use crate::json::Pointer;
 
 /// A source says where in a request a value comes from. An empty or null value counts as missing.
@@ -36,12 +37,24 @@ pub enum Source {
     Caller,
     /// The client's address, as Envoy trusts it. IPv6 addresses count by their /64.
     ClientIp,
+    /// Only for `tenant`: the tenant of the key that the client sends, from `ragweir key add`. The backend gets
+    /// that name in `x-tenant-id`, and never the key.
+    ApiKey,
 }
 
 impl Source {
-    /// Only Envoy can have set it.
+    /// Only the gateway can have set it.
     pub fn is_verified(&self) -> bool {
-        matches!(self, Self::Claim(_) | Self::Metadata(_))
+        matches!(self, Self::Claim(_) | Self::Metadata(_) | Self::ApiKey)
+    }
+
+    /// The one in which the backend gets it.
+    pub fn header(&self) -> Option<&str> {
+        match self {
+            Self::Header(name) => Some(name),
+            Self::ApiKey => Some(TENANT_HEADER),
+            _ => None,
+        }
     }
 
     pub fn is_written_by_client(&self) -> bool {
@@ -69,6 +82,7 @@ impl fmt::Display for Source {
             Self::Value(text) => write!(f, "value {text}"),
             Self::Caller => f.write_str("caller"),
             Self::ClientIp => f.write_str("client_ip"),
+            Self::ApiKey => f.write_str("api_key"),
         }
     }
 }

@@ -185,6 +185,12 @@ from_text!(Portion, {
 });
 
 impl Portion {
+    pub const FOUR_FIFTHS: Self = Self(800_000);
+
+    pub fn of_amount(self, amount: Amount) -> Amount {
+        Amount::of_trillionths(amount.in_trillionths().saturating_mul(self.0.into()) / 1_000_000)
+    }
+
     /// Rounded up.
     pub fn of(self, count: u64) -> u64 {
         (u128::from(count) * u128::from(self.0)).div_ceil(1_000_000) as u64

@@ -28,6 +28,7 @@ pub use self::routing::{
 };
 pub use self::value::Value;
 use crate::api_call::ApiCall;
+use crate::api_keys::TENANT_HEADER;
 use crate::body::{BodyScanner, Facts, Need, Scanned, Unreadable};
 use crate::forecast::{Forecast, model_name};
 use crate::headers::Headers;
@@ -35,6 +36,8 @@ use crate::json::{Pointer, Tree};
 use crate::outcome::{Bypass, Refusal};
 use crate::policy::path::{self, Segments};
 use crate::policy::{Api, Condition, Mode, Purpose, Route, Source};
+
+const LONGEST_USER: usize = 256;
 
 /// Why the headers alone show that the body is not worth reading.
 pub fn unreadable_body(headers: &Headers, max_body: usize) -> Option<Bypass> {
@@ -317,6 +320,17 @@ impl<'a> Asked<'a> {
         }
     }
 
+    /// The tenant's own end user.
+    pub fn user(&self) -> Option<Rc<str>> {
+        let name = self
+            .value(self.route.user.as_ref()?)
+            .names()
+            .into_iter()
+            .next()?;
+        let name = name.get(..name.floor_char_boundary(LONGEST_USER))?;
+        Some(name.replace(char::is_control, " ").into())
+    }
+
     pub fn caller(&self) -> Option<&str> {
         let digest = || caller::digest(self.headers, &self.route.credentials, self.metadata()?);
         self.caller
@@ -334,6 +348,8 @@ impl<'a> Asked<'a> {
     pub fn value<'s>(&'s self, source: &'s Source) -> Value<'s> {
         match source {
             Source::Header(name) => Value::of_lines(self.headers.all(name).map(Cow::from)),
+            // The host has checked the key, and has set this.
+            Source::ApiKey => Value::of_lines(self.headers.all(TENANT_HEADER).map(Cow::from)),
             Source::Cookie(wanted) => {
                 let named = |(name, value): (_, &'s [u8])| {
                     (name == wanted.as_bytes()).then(|| value.into())

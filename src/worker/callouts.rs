@@ -13,6 +13,7 @@ use super::live::published_in;
 use super::response::CommandId;
 use super::unwritten;
 use crate::headers::Headers;
+use crate::telemetry::Spans;
 use crate::time::Time;
 
 impl Worker {
@@ -64,6 +65,12 @@ impl Worker {
                         .unread
                         .borrow_mut()
                         .hear_of_unwritten(bytes, asked);
+                }
+            }
+            CalloutId::Spans => {
+                services.spans.iter_mut().for_each(Spans::answered);
+                if status.is_none_or(|status| status >= 300) {
+                    services.report.spans_lost(status, now);
                 }
             }
             CalloutId::Live(id) => self.tell_live_call(now, id, LiveEvent::Untapped),
@@ -188,6 +195,18 @@ impl Worker {
                 for id in guards.settings.learn(response) {
                     self.run(now, Some(Message::Request(id, RequestEvent::Learnt(reach))));
                 }
+            }
+            Addressee::Keys(since) => {
+                let news = match response.result {
+                    Some(CommandResult::Keys(news)) => Some(news),
+                    _ => None,
+                };
+                services
+                    .issued_keys
+                    .as_ref()?
+                    .borrow_mut()
+                    .learn(since, news, response.sent);
+                self.refresh_keys();
             }
             Addressee::Gap(gap) => {
                 services

@@ -73,6 +73,7 @@ pub enum CalloutId {
     Refresh(u64),
     Live(u64),
     Publish(u64),
+    Spans,
     /// With the time at which it was asked.
     Unwritten(Time),
 }

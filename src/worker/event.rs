@@ -50,6 +50,8 @@ pub enum Addressee {
     Gap(Gap),
     Account(Rc<str>),
     Settings,
+    /// With the position that was asked about.
+    Keys(Position),
     Announcer,
     Queue(QueueName),
     Grants,

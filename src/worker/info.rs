@@ -11,6 +11,7 @@ use super::call::UsageRequest;
 use super::effect::{BodyEdit, CALL_HEADER};
 use super::limits::Charges;
 use crate::answer::{Expected, Finish, Room, Watcher};
+use crate::api_keys;
 use crate::body::{Demands, Facts};
 use crate::denial::Denial;
 use crate::forecast::Forecast;
@@ -22,13 +23,14 @@ use crate::outcome::Bypass;
 use crate::policy::{Cache, Price, Prices, Route, Unit};
 use crate::pool::{Loan, Pool};
 use crate::request::{Asked, Body, Freshness};
+use crate::telemetry::REQUEST_ID_HEADER;
 use crate::time::Time;
 
 /// Past either of these an answer counts as having no namespace, so that any namespace's purge voids it.
 const MOST_NAMESPACES: usize = 256;
 const MOST_NAMESPACE_BYTES: usize = 16 << 10;
 
-const OF_ONE_EXCHANGE: [&str; 2] = ["traceparent", "x-request-id"];
+const OF_ONE_EXCHANGE: [&str; 3] = ["traceparent", "x-request-id", REQUEST_ID_HEADER];
 
 /// The estimate of a prompt whose body was not read whole. The host raises it as the body passes.
 pub type PassingPrompt = Rc<Cell<u64>>;
@@ -69,6 +71,7 @@ pub struct Arrival {
 pub struct RequestInfo {
     pub route: Rc<Route>,
     pub tenant: Rc<str>,
+    pub user: Option<Rc<str>>,
     pub started: Time,
     pub caching: Caching,
     pub freshness: Freshness,
@@ -110,6 +113,7 @@ impl RequestInfo {
     /// Fails if the route's guards cannot read the request, or see at once that it must not pass.
     pub fn new(
         arrival: Arrival,
+        user: Option<Rc<str>>,
         asked: &Asked<'_>,
         charges: &Charges,
         pool: &Pool,
@@ -138,6 +142,7 @@ impl RequestInfo {
             turn: (route.cache.as_ref()).and_then(|cache| key::turn(asked, cache, &arrival.tenant)),
             route: route.clone(),
             tenant: arrival.tenant,
+            user,
             started: arrival.started,
             caching: arrival.caching,
             freshness: arrival.freshness,
@@ -310,10 +315,15 @@ impl SavedRequest {
             return None;
         };
         loan.grow(body.len() + asked.headers.size()).then_some(())?;
+        let with_keys = Vec::from_iter(
+            api_keys::headers_with_issued(asked.headers)
+                .filter(|_| asked.route.withholds_issued_keys),
+        );
         let is_kept = |name: &[u8]| {
             SET_ANEW
                 .iter()
                 .chain(left_out)
+                .chain(&with_keys)
                 .all(|other| other.as_bytes() != name)
                 && !name.starts_with(b"if-")
         };

@@ -6,6 +6,7 @@
 
 mod accounts;
 mod admission;
+mod authentication;
 mod backends;
 mod budgets;
 mod cache;
@@ -53,7 +54,6 @@ use self::flight::Flight;
 use self::guards::{Facilities, Guards};
 pub use self::info::PassingPrompt;
 pub use self::link::FleetClock;
-pub use self::report::LogFields;
 use self::request::Request;
 use self::services::Services;
 use crate::answer::{Undecodable, Watcher};
@@ -64,7 +64,8 @@ use crate::memory::Memory;
 use crate::metrics::{Counter, Gauges};
 use crate::policy::{Lineup, Policy, ProviderAccount, Route};
 use crate::reply::Reply;
-use crate::request::Asked;
+use crate::request::{Asked, Incoming};
+use crate::telemetry::{Exchange, Journal, RequestRecord, Spans};
 use crate::time::Time;
 
 pub struct Worker {
@@ -78,6 +79,7 @@ pub struct Worker {
     unbooked: Counts,
     next_round: Time,
     was_down: bool,
+    has_retired: bool,
 }
 
 /// What a worker is given by its host, beside the policy.
@@ -85,6 +87,8 @@ pub struct Setup<'a> {
     pub random_seed: u64,
     pub hash_secret: HashSecret,
     pub bridge_secret: Option<&'a str>,
+    /// The values of `COLLECTOR_VARIABLES`.
+    pub collector_variables: [Option<String>; 2],
     pub memory: Memory,
     pub gateway_memory: Rc<dyn GatewayMemory>,
     /// It dates usage until a bridge has told the fleet's time.
@@ -123,6 +127,7 @@ impl Worker {
             unbooked: Counts::default(),
             next_round: Time::default(),
             was_down: false,
+            has_retired: false,
         }
     }
 
@@ -336,6 +341,14 @@ impl Worker {
                 .hear(itinerary, &headers, &mut self.services.report, now);
             headers = headers.without(BACKEND_HEADER);
         }
+        if let Some(call) = self.calls.get_mut(&id)
+            && let Some(request) = call.client()
+        {
+            self.services
+                .report
+                .journal
+                .call(request, call.itinerary().as_deref(), Some(&headers));
+        }
         match self
             .calls
             .get(&id)
@@ -344,11 +357,6 @@ impl Worker {
             Some(account) => self.screen(now, &account, &headers).map(|(kept, _)| kept),
             None => Ok(headers),
         }
-    }
-
-    /// `None` unless the policy has `access_log`. Call it once for each request.
-    pub fn take_log_fields(&mut self, id: RequestId) -> Option<LogFields> {
-        self.services.report.take_log_fields(id)
     }
 
     fn call_of(&self, id: RequestId) -> Option<CallId> {
@@ -370,7 +378,7 @@ impl Worker {
         Some(self.calls.get_mut(&self.call_of(id)?)?.itinerary()?)
     }
 
-    /// `own` is the request's itinerary if it has no call.
+    /// For any response to a client's request. `own` is the request's itinerary if it has no call.
     pub fn backend_answered(
         &mut self,
         now: Time,
@@ -379,13 +387,24 @@ impl Worker {
         headers: &Headers,
     ) {
         let call = self.call_of(id).and_then(|call| self.calls.get_mut(&call));
-        if let Some(itinerary) = own.or(call
-            .filter(|call| !call.is_live())
-            .and_then(|call| call.itinerary()))
+        if call.as_ref().is_some_and(|call| call.is_live()) {
+            return;
+        }
+        let Services {
+            balancer, report, ..
+        } = &mut self.services;
+        let is_sent = call.as_ref().is_some_and(|call| call.is_sent());
+        let mut itinerary = own.or(call.and_then(|call| call.itinerary()));
+        if let Some(itinerary) = &mut itinerary {
+            balancer.hear(itinerary, headers, report, now);
+        }
+        if is_sent
+            || report
+                .journal
+                .of(id)
+                .is_some_and(|record| record.is_passed_on)
         {
-            self.services
-                .balancer
-                .hear(itinerary, headers, &mut self.services.report, now);
+            report.journal.call(id, itinerary.as_deref(), Some(headers));
         }
     }
 
@@ -440,6 +459,28 @@ impl Worker {
 
     // What the operator sees.
 
+    pub fn journal(&mut self) -> &mut Journal {
+        &mut self.services.report.journal
+    }
+
+    /// For a request that has ended.
+    pub fn trace(&mut self, record: &RequestRecord, exchange: &Exchange, incoming: &impl Incoming) {
+        let services = &mut self.services;
+        match services
+            .spans
+            .as_mut()
+            .map(|spans| (spans.add(record, exchange, incoming), spans.are_many()))
+        {
+            Some((false, _)) => services.report.spans_lost(None, services.now),
+            Some((true, true)) => services.send_spans(),
+            _ => {}
+        }
+    }
+
+    pub fn random_id(&mut self) -> String {
+        hex::encode(self.services.random.u128(..).to_le_bytes())
+    }
+
     pub fn take_warnings(&mut self) -> Vec<String> {
         self.services.report.take_warnings()
     }
@@ -477,7 +518,9 @@ impl Worker {
     pub fn is_ready(&mut self, now: Time) -> bool {
         self.services.now = now;
         self.guards.refresh_settings(&mut self.services);
+        let keys = self.services.issued_keys.as_ref();
         self.guards.settings.were_ever_known()
+            && keys.is_none_or(|keys| keys.borrow().were_ever_known())
     }
 
     pub fn keeps_conversations(&self) -> bool {
@@ -507,6 +550,7 @@ impl Worker {
         let is_busy = self.has_work()
             || self.services.link.is_waiting()
             || self.has_gaps()
+            || !self.services.spans.iter().all(Spans::are_sent)
             || !self.services.balancer.is_idle()
             || !self.services.accounts.are_settled()
             || !self.guards.queues.are_over();

@@ -1,4 +1,4 @@
-//! All that a worker tells the operator: counters, log lines, the access log, and tokens by tenant.
+//! All that a worker tells the operator: counters, log lines, each request's record, and tokens by tenant.
 
 use std::fmt::Display;
 use std::rc::Rc;
@@ -13,41 +13,13 @@ use crate::collections::{Map, Seed};
 use crate::metrics::{BackendMetric, Counter, Counters, Metric};
 use crate::outcome::{Event, Outcome, Overload, Unstored};
 use crate::policy::{Policy, Route};
+use crate::telemetry::{Journal, Tokens};
 use crate::time::Time;
 
 /// With this many, the report to the bridge leaves early.
 const MOST_TENANTS: usize = 4096;
 
 const REPEAT_WARNINGS_AFTER: Duration = Duration::from_secs(10);
-
-/// For the host's access log.
-#[derive(Clone, Debug, Default)]
-pub struct LogFields {
-    pub tenant: Option<Rc<str>>,
-    pub outcome: Option<Outcome>,
-    pub tokens: Tokens,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tokens {
-    pub charged: u64,
-    pub saved: u64,
-}
-
-impl Tokens {
-    pub fn charged(charged: u64) -> Self {
-        Self { charged, saved: 0 }
-    }
-
-    pub fn saved(saved: u64) -> Self {
-        Self { charged: 0, saved }
-    }
-
-    fn add(&mut self, more: Self) {
-        self.charged = self.charged.saturating_add(more.charged);
-        self.saved = self.saved.saturating_add(more.saved);
-    }
-}
 
 /// A route's index, a reason, and whether it lies in the `request` or in the `answer`.
 pub type Reason = (usize, &'static str, &'static str);
@@ -61,8 +33,7 @@ pub struct Reporter {
     next_warnings: Map<String, Time>,
     /// Why requests and answers were not cached, by route, since the last round.
     reasons: Map<Reason, u64>,
-    /// `None` unless the policy has `access_log`.
-    access_log: Option<Map<RequestId, LogFields>>,
+    pub journal: Journal,
     /// Since the last report to the bridge.
     by_tenant: Map<Rc<str>, Tokens>,
 }
@@ -76,28 +47,21 @@ impl Reporter {
             warnings: Vec::new(),
             next_warnings: seed.map(),
             reasons: seed.map(),
-            access_log: policy.access_log.then(|| seed.map()),
+            journal: Journal(policy.reports_requests().then(|| seed.map())),
             by_tenant: seed.map(),
         }
     }
 
-    pub fn arrived(&mut self, request: RequestId, tenant: Option<&Rc<str>>) {
-        if let Some(log) = &mut self.access_log {
-            log.insert(request, LogFields::default());
+    pub fn arrived(&mut self, request: RequestId, tenant: &Rc<str>, user: Option<&Rc<str>>) {
+        if let Some(record) = self.journal.of(request) {
+            (record.tenant, record.user) = (Some(tenant.clone()), user.cloned());
         }
-        if let Some(fields) = self.log_fields(request) {
-            fields.tenant = tenant.cloned();
-        }
-    }
-
-    fn log_fields(&mut self, request: RequestId) -> Option<&mut LogFields> {
-        self.access_log.as_mut()?.get_mut(&request)
     }
 
     pub fn outcome(&mut self, request: RequestId, route: &Route, outcome: Outcome, now: Time) {
         self.counters.add(route, Metric::Outcome(outcome), 1);
-        if let Some(fields) = self.log_fields(request) {
-            fields.outcome = Some(outcome);
+        if let Some(record) = self.journal.of(request) {
+            record.outcome = Some(outcome);
         }
         match outcome {
             Outcome::Hit(_) => self.advisor.hit(route),
@@ -173,6 +137,17 @@ impl Reporter {
         self.warn_seldom("uncharged uses", now, line);
     }
 
+    /// `status` is the collector's, or Envoy's if that did not answer.
+    pub fn spans_lost(&mut self, status: Option<u64>, now: Time) {
+        let cause = status.map_or("does not keep up".to_owned(), |status| {
+            format!("gives a {status}")
+        });
+        let line = format_args!(
+            "spans are dropped, since the collector {cause}. It must take OTLP over HTTP, usually at port 4318"
+        );
+        self.warn_seldom("lost spans", now, line);
+    }
+
     fn warn_seldom(&mut self, kind: &str, now: Time, line: impl Display) {
         if self.next_warnings.get(kind).is_none_or(|due| now >= *due) {
             (self.next_warnings).insert(kind.to_owned(), now + REPEAT_WARNINGS_AFTER);
@@ -226,8 +201,8 @@ impl Reporter {
             .add(route, Metric::Event(Event::TokensCharged), tokens.charged);
         self.counters
             .add(route, Metric::Event(Event::TokensSaved), tokens.saved);
-        if let Some(fields) = request.and_then(|request| self.log_fields(request)) {
-            fields.tokens.add(tokens);
+        if let Some(record) = request.and_then(|request| self.journal.of(request)) {
+            record.tokens.add(tokens);
         }
         if route.mode.rules().counts_for_tenant {
             self.by_tenant
@@ -251,11 +226,6 @@ impl Reporter {
 
     pub fn take_counts(&mut self) -> Vec<(Counter, i64)> {
         self.counters.take()
-    }
-
-    pub fn take_log_fields(&mut self, request: RequestId) -> Option<LogFields> {
-        let log = self.access_log.as_mut()?;
-        Some(log.remove(&request).unwrap_or_default())
     }
 
     pub fn is_full(&self) -> bool {

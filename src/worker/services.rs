@@ -1,5 +1,6 @@
 //! What every machine may use. What is known of limits is apart, in `guards.rs`.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,14 +17,16 @@ use super::event::{Addressee, FlightId};
 use super::info::RequestInfo;
 use super::link::Link;
 use super::mail::Mail;
-use super::report::{Reporter, Tokens};
+use super::report::Reporter;
 use super::{GatewayMemory, Setup};
+use crate::api_keys::IssuedKeys;
 use crate::collections::Seed;
 use crate::headers::Headers;
 use crate::memory::LARGE_REPLY;
 use crate::outcome::Refusal;
 use crate::policy::{Policy, Route};
 use crate::reply::Reply;
+use crate::telemetry::{Spans, Tokens};
 use crate::time::Time;
 
 pub struct Services {
@@ -39,6 +42,9 @@ pub struct Services {
     pub paces: Paces,
     pub gateway_memory: Rc<dyn GatewayMemory>,
     pub report: Reporter,
+    pub spans: Option<Spans>,
+    /// `None` unless a route takes them.
+    pub issued_keys: Option<Rc<RefCell<IssuedKeys>>>,
     bridge_headers: Headers,
 }
 
@@ -51,6 +57,13 @@ impl Services {
     ) -> Self {
         Self {
             now: Time::from_micros(0),
+            spans: policy
+                .collector
+                .as_ref()
+                .map(|collector| Spans::new(collector, setup.collector_variables, random.fork())),
+            issued_keys: policy
+                .uses_issued_keys()
+                .then(|| setup.memory.issued_keys.of(policy.bridge_cluster())),
             link: Link::new(policy.bridge_timeout),
             mail: Mail::new(random.fork(), seed),
             cache: Caches::new(&policy, random.fork(), seed, setup.hash_secret),
@@ -112,11 +125,36 @@ impl Services {
         let RequestInfo { route, tenant, .. } = info;
         let entry = UsageEntry {
             saved: Some(spared),
+            user: info.user.as_ref().filter(|_| client.is_some()),
             ..UsageEntry::of_model(spared)
         };
         let saved = spared.tokens.total();
         (self.report).tokens(client, route, tenant, Tokens::saved(saved));
-        self.accounts.count(route, tenant, &entry, self.now);
+        self.count(client, route, tenant, &entry, self.now);
+    }
+
+    /// Counts in the tenant's account and in the request's record alike, so that the log adds up to the books.
+    pub fn count(
+        &mut self,
+        client: Option<RequestId>,
+        route: &Route,
+        tenant: &Rc<str>,
+        entry: &UsageEntry<'_>,
+        at: Time,
+    ) {
+        if let Some(record) = client.and_then(|request| self.report.journal.of(request)) {
+            entry.add_to(
+                record,
+                route.is_priced(entry.model).then_some(&self.policy.prices),
+            );
+        }
+        self.accounts.count(route, tenant, entry, at);
+    }
+
+    pub fn send_spans(&mut self) {
+        self.mail
+            .callouts
+            .extend(self.spans.as_mut().and_then(Spans::take_batch));
     }
 
     /// Gives a key's lease up. A token of 0 stands for no lease.

@@ -57,6 +57,7 @@ impl Worker {
                 self.services
                     .ask_for_worker(Command::Announce(announce), Addressee::Announcer);
             }
+            self.refresh_keys();
             self.refresh_hot_keys();
             self.close_gaps();
         }
@@ -74,6 +75,7 @@ impl Worker {
         self.services.cache.hot.clear();
         self.services.balancer.retire();
         self.announcer.retire();
+        self.has_retired = true;
         self.report_and_settle();
     }
 
@@ -123,6 +125,7 @@ impl Worker {
     }
 
     fn report_and_settle(&mut self) {
+        self.services.send_spans();
         self.report();
         let Services {
             accounts,

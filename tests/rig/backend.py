@@ -81,8 +81,9 @@ class Backend:
         keeps_calls: bool = True,
         tls: ssl.SSLContext | None = None,
         port: int = 0,
+        host: str = "127.0.0.1",
     ) -> None:
-        self._tls, self.port = tls, port
+        self._tls, self.port, self._host = tls, port, host
         self.calls: list[Call] = []
         self._keeps_calls = keeps_calls
         self.received = 0
@@ -105,9 +106,9 @@ class Backend:
         server = web.Server(self._handle, auto_decompress=False, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=1024, ssl_context=self._tls).start()
+        await web.TCPSite(self._runner, self._host, self.port, backlog=1024, ssl_context=self._tls).start()
         self.port = self._runner.addresses[0][1]
-        self.address = f"127.0.0.1:{self.port}"
+        self.address = f"{self._host}:{self.port}"
         return self
 
     async def __aexit__(self, *_: object) -> None:

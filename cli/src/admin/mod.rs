@@ -2,6 +2,7 @@
 
 mod fields;
 pub mod hot;
+pub mod key;
 pub mod purge;
 pub mod status;
 mod table;

@@ -28,6 +28,9 @@ pub struct UsageArgs {
     /// The last day
     #[arg(long, value_name = "DATE")]
     to: Option<String>,
+    /// Split each row among the tenant's end users
+    #[arg(long, value_parser = ["user"], ignore_case = true)]
+    by: Option<String>,
     /// How to print it
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
@@ -55,6 +58,7 @@ impl UsageArgs {
             ("tenant", &self.tenant),
             ("from", &self.from),
             ("to", &self.to),
+            ("by", &self.by),
         ];
         admin.request(Method::GET, &["usage"]).query(&query)
     }
@@ -68,7 +72,11 @@ impl UsageArgs {
                 .await?;
             let rows: Vec<Fields> = page.get("rows");
             if !rows.is_empty() {
-                print(&table(&[&GROUPS[..], &TOTALS].concat(), &rows))?;
+                let user = self.by.as_ref().map(|_| ("USER", "user"));
+                print(&table(
+                    &[&GROUPS[..], user.as_slice(), &TOTALS].concat(),
+                    &rows,
+                ))?;
                 is_empty = false;
             }
             after = page.text("next");

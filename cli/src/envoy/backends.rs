@@ -323,7 +323,7 @@ fn check_keys_are_used(
 }
 
 /// The file of certificate authorities that a backend's certificate is checked against.
-fn authorities() -> Result<PathBuf> {
+pub fn authorities() -> Result<PathBuf> {
     let named = std::env::var_os(AUTHORITIES_VARIABLE).filter(|path| !path.is_empty());
     let file = named
         .map(PathBuf::from)

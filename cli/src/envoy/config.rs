@@ -7,15 +7,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use ragweir::internal::{
-    BACKEND_HEADER, GATEWAY_VARIABLE, Gateway, ITINERARY_HEADER, ITINERARY_PROPERTY, LIVE_CLUSTER,
-    LIVE_HEADER, LIVE_PATH, NAME_ROUTES_VARIABLE, READY_PATH, ROUTE_HEADER, TAP_CONFIGURATION,
+    BACKEND_HEADER, COLLECTOR_CLUSTER, COLLECTOR_VARIABLES, FileKeys, GATEWAY_VARIABLE, Gateway,
+    ITINERARY_HEADER, ITINERARY_PROPERTY, LIVE_CLUSTER, LIVE_HEADER, LIVE_PATH, LOG_PROPERTY,
+    NAME_ROUTES_VARIABLE, READY_PATH, REQUEST_ID_HEADER, ROUTE_HEADER, TAP_CONFIGURATION,
     UNCLEAR_ROUTE,
 };
 use ragweir_protocol::SECRET_VARIABLE;
 use serde::Serialize;
 
-use super::api_keys::ApiKeys;
 use super::backends::Backends;
+use super::certificate::Certificate;
+use super::collector::CollectorCluster;
 use super::endpoint::Endpoint;
 use super::gateway::GatewayArgs;
 use super::gateway_files::GatewayFiles;
@@ -24,6 +26,8 @@ use super::server::DEFAULT_CLUSTER;
 const TEMPLATE: &str = concat!(
     include_str!("templates/common.j2"),
     include_str!("templates/backends.j2"),
+    include_str!("templates/telemetry.j2"),
+    include_str!("templates/tls.j2"),
     include_str!("templates/failover.j2"),
     include_str!("templates/routes.j2"),
     include_str!("templates/admin.j2"),
@@ -93,6 +97,7 @@ pub enum Extent<'a> {
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Resource {
+    Certificate,
     Auth,
     Clusters,
     Hops,
@@ -107,6 +112,7 @@ pub enum Resource {
 pub struct Frame {
     hold_headers: bool,
     has_live_streams: bool,
+    has_request_log: bool,
     buffer_bytes: usize,
     request_seconds: u64,
     bridge_cluster: String,
@@ -144,6 +150,7 @@ impl Frame {
         Ok(Self {
             hold_headers: policy.hold_headers(),
             has_live_streams: policy.has_live_streams(),
+            has_request_log: policy.has_request_log(),
             buffer_bytes: policy
                 .max_body()
                 .saturating_add(BUFFER_HEADROOM)
@@ -160,6 +167,7 @@ impl Frame {
         let (new, wait) = (Self::of(files)?, files.policy.policy.longest_wait());
         let changes = [
             (new.hold_headers != self.hold_headers, "`hold_headers`"),
+            (new.has_request_log != self.has_request_log, "`access_log`"),
             (
                 new.has_live_streams && !self.has_live_streams,
                 "a first route with `live`",
@@ -198,7 +206,13 @@ struct Variables<'a> {
     own_address: Endpoint,
     envoy_admin: Endpoint,
     filter_variables: BTreeMap<&'a str, String>,
-    api_keys: &'a ApiKeys,
+    checks_keys: bool,
+    certificate: Option<&'a Certificate>,
+    collector: Option<&'a CollectorCluster>,
+    /// `None` for standard output.
+    log_file: Option<&'a Path>,
+    host_variables: Vec<&'a str>,
+    telemetry: [&'a str; 3],
     jwks_text: Option<&'a str>,
     backends: &'a Backends,
     backends_are_direct: bool,
@@ -219,7 +233,15 @@ pub fn render(
     deployment: &Deployment,
     extent: Extent<'_>,
 ) -> Result<String> {
-    let (frame, lines) = (Frame::of(files)?, files.policy.text.lines());
+    let mut configuration = files.policy.text.clone();
+    if !files.api_keys.is_empty() {
+        configuration += &FileKeys::appendix(&files.api_keys);
+    }
+    let (frame, lines) = (Frame::of(files)?, configuration.lines());
+    let secret = deployment
+        .bridge_secret
+        .is_none()
+        .then_some(SECRET_VARIABLE);
     let variables = Variables {
         gateway,
         deployment,
@@ -228,7 +250,15 @@ pub fn render(
         own_address: deployment.own_address().into(),
         envoy_admin: deployment.envoy_admin.into(),
         filter_variables: filter_variables(files, deployment)?,
-        api_keys: &files.api_keys,
+        checks_keys: !files.api_keys.is_empty() || files.policy.policy.uses_issued_keys(),
+        certificate: files.certificate.as_ref(),
+        collector: files.collector.as_ref(),
+        log_file: gateway.log_file(),
+        host_variables: secret
+            .into_iter()
+            .chain(files.collector.iter().flat_map(|_| COLLECTOR_VARIABLES))
+            .collect(),
+        telemetry: [REQUEST_ID_HEADER, LOG_PROPERTY, COLLECTOR_CLUSTER],
         jwks_text: files.jwks.as_deref(),
         backends: &files.backends,
         backends_are_direct: files.backends.are_direct(),

@@ -1,6 +1,6 @@
-//! The flags that choose a gateway's HTTP filters.
+//! The flags that shape a gateway's listener.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -56,9 +56,37 @@ pub struct GatewayArgs {
         help_heading = "Authentication"
     )]
     pub claim_headers: Vec<(String, String)>,
+    /// Serve HTTPS with this chain of certificates, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Write a line of JSON for each request to this file, or with - to standard output
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    pub request_log: Option<PathBuf>,
+    /// Send a span for each request to this collector, as OTLP over HTTP
+    #[arg(
+        long,
+        env = "OTEL_EXPORTER_OTLP_ENDPOINT",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    #[serde(skip)]
+    pub otlp: Option<String>,
     /// Have Envoy, not the backend, handle CORS for this origin; repeatable
     #[arg(long = "cors-origin", value_name = "ORIGIN")]
     cors_origins: Vec<String>,
+}
+
+impl GatewayArgs {
+    /// `None` also for standard output.
+    pub fn log_file(&self) -> Option<&Path> {
+        self.request_log
+            .as_deref()
+            .filter(|path| *path != Path::new("-"))
+    }
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

@@ -10,11 +10,11 @@ use serde_json::Value;
 use super::api_keys::{self, ApiKeys};
 use super::backend_flags::BackendFlags;
 use super::backends::Backends;
+use super::certificate::Certificate;
+use super::collector::CollectorCluster;
 use super::gateway::GatewayArgs;
 use super::provider_key::KeyVariable;
 use crate::policy_file::PolicyFile;
-
-const API_KEY_TENANT: &str = "x-tenant-id";
 
 pub struct GatewayFiles {
     pub policy: PolicyFile,
@@ -25,6 +25,9 @@ pub struct GatewayFiles {
     pub backends: Backends,
     /// The key set's text. Without it, Envoy reads the file itself.
     pub jwks: Option<String>,
+    /// The same for the certificate.
+    pub certificate: Option<Certificate>,
+    pub collector: Option<CollectorCluster>,
 }
 
 impl GatewayFiles {
@@ -42,13 +45,20 @@ impl GatewayFiles {
                 .iter()
                 .map(|(_, header)| header.clone()),
         );
+        let collector = gateway
+            .otlp
+            .as_deref()
+            .filter(|url| !url.is_empty())
+            .map(CollectorCluster::parse);
+        let collector = collector.transpose().context("--otlp")?;
         let for_filter = Gateway {
             authentication: match gateway.jwks {
                 Some(_) => Some(Authentication::Jwks(claim_headers.clone())),
-                None => (!api_keys.is_empty())
-                    .then(|| Authentication::ApiKeys(API_KEY_TENANT.to_owned())),
+                None => (!api_keys.is_empty()).then_some(Authentication::KeyFile),
             },
             backends: backends.for_filter(),
+            has_request_log: gateway.request_log.is_some(),
+            collector: collector.as_ref().map(CollectorCluster::for_filter),
         };
         let policy = PolicyFile::parse(
             gateway.policy.display().to_string(),
@@ -70,6 +80,8 @@ impl GatewayFiles {
             api_keys,
             backends,
             jwks: None,
+            certificate: None,
+            collector,
         })
     }
 
@@ -97,7 +109,11 @@ impl GatewayFiles {
     }
 
     /// Envoy ignores an update that only names the same file again.
-    pub fn with_jwks_text(mut self, gateway: &GatewayArgs) -> Result<Self> {
+    pub fn with_texts(mut self, gateway: &GatewayArgs) -> Result<Self> {
+        let pair = gateway.tls_cert.as_deref().zip(gateway.tls_key.as_deref());
+        self.certificate = pair
+            .map(|(chain, key)| Certificate::read(chain, key))
+            .transpose()?;
         if let Some(path) = &gateway.jwks {
             let text = crate::text_file::read(path).context("--jwks")?;
             let set: Value = serde_json::from_str(&text)
@@ -122,7 +138,7 @@ fn check_exposure(policy: &Policy, listen: SocketAddr) -> Result<()> {
     {
         Some((route, danger)) if !listen.ip().to_canonical().is_loopback() => bail!(
             "--listen {listen} is not a loopback address, and whoever reaches it could {danger} on the route \
-             `{route}`: give --api-keys or --jwks, or write `authenticated: true` in the policy if something \
+             `{route}`: write `tenant: api_key`, give --api-keys or --jwks, or write `authenticated: true` if something \
              before ragweir checks each client and sets its tenant"
         ),
         _ => Ok(()),

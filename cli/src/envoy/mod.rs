@@ -3,6 +3,8 @@
 mod api_keys;
 mod backend_flags;
 mod backends;
+mod certificate;
+mod collector;
 mod config;
 mod endpoint;
 mod gateway;

@@ -1,10 +1,9 @@
-//! `ragweir init`: a first policy, a first tenant's key, and what to type next.
+//! `ragweir init`: a first policy, and what to type next.
 
 mod starters;
 
-use std::fs::OpenOptions;
+use std::fs::File;
 use std::io::{Write, stdout};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +16,6 @@ use self::starters::Starter;
 use crate::template::fill;
 
 const POLICY_FILE: &str = "policy.yaml";
-const KEYS_FILE: &str = "api-keys.txt";
 const TENANT: &str = "acme";
 
 #[derive(clap::Args)]
@@ -35,43 +33,21 @@ pub struct InitArgs {
 }
 
 pub fn run(args: InitArgs) -> Result<()> {
-    for name in [POLICY_FILE, KEYS_FILE] {
-        ensure!(
-            !Path::new(name).exists(),
-            "{name} exists already, so nothing was written: move it, or run this in another folder"
-        );
-    }
+    ensure!(
+        !Path::new(POLICY_FILE).exists(),
+        "{POLICY_FILE} exists already, so nothing was written: move it, or run this in another folder"
+    );
     let apis = args.apis.iter().enumerate();
     let different = apis.filter(|&(index, api)| !args.apis[..index].contains(api));
     let variables = json!({
         "starters": Vec::from_iter(different.map(|(_, &api)| Starter::of(api))),
         "apis": Vec::from_iter(args.apis.iter().map(<&str>::from)),
         "policy_file": POLICY_FILE,
-        "keys_file": KEYS_FILE,
         "tenant": TENANT,
     });
-    let mut key = [0; 24];
-    getrandom::fill(&mut key)?;
-    let keys = format!(
-        "# Each line is TENANT=KEY, and a tenant may have several. Keep this file out of git.\n\
-         {TENANT}=rw-{}\n",
-        hex::encode(key)
-    );
-    create(
-        POLICY_FILE,
-        0o666,
-        &fill(include_str!("policy.j2"), &variables)?,
-    )?;
-    create(KEYS_FILE, 0o600, &keys)?;
+    let policy = fill(include_str!("policy.j2"), &variables)?;
+    File::create_new(POLICY_FILE)
+        .and_then(|mut file| file.write_all(policy.as_bytes()))
+        .with_context(|| format!("cannot write {POLICY_FILE}"))?;
     Ok(stdout().write_all(fill(include_str!("next_steps.j2"), &variables)?.as_bytes())?)
-}
-
-fn create(name: &str, mode: u32, text: &str) -> Result<()> {
-    let file = OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(mode)
-        .open(name);
-    file.and_then(|mut file| file.write_all(text.as_bytes()))
-        .with_context(|| format!("cannot write {name}"))
 }

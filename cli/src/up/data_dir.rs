@@ -1,4 +1,4 @@
-//! The folder in which `ragweir up` keeps its books: budgets, usage, and tenants' settings and objects.
+//! The folder in which `ragweir up` keeps its books: budgets, usage, and tenants' keys, settings and objects.
 //!
 //! Format 1 is a file `format`, and the append-only files of a Redis that holds nothing of the cache.
 
@@ -20,7 +20,7 @@ pub struct DataDir {
 #[derive(clap::Args)]
 #[group(id = "books")]
 pub struct DataOptions {
-    /// Keep budgets, usage and tenants' settings in this folder [default: beside the policy, as
+    /// Keep keys, budgets, usage and tenants' settings in this folder [default: beside the policy, as
     /// policy.data for policy.yaml]
     #[arg(long, value_name = "DIR", conflicts_with_all = ["redis", "control_redis"])]
     data_dir: Option<PathBuf>,

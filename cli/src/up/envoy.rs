@@ -50,6 +50,7 @@ pub async fn start(
     options: EnvoyOptions,
     variables: BTreeMap<String, String>,
     directory: &Path,
+    ending: Ending,
     admin: &EnvoyAdmin,
     children: &Children,
 ) -> Result<()> {
@@ -70,7 +71,7 @@ pub async fn start(
         .arg("--disable-hot-restart");
     children.spawn(
         &mut command,
-        Ending::Killed,
+        ending,
         "install Envoy 1.36 or later (`make demo` leaves one in .tools/bin)",
     )?;
 

@@ -13,9 +13,9 @@ mod watched;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::fs::Permissions;
+use std::fs::{OpenOptions, Permissions};
 use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -31,7 +31,7 @@ use tracing::{error, info, warn};
 
 use crate::envoy::{BackendArgs, Deployment, GatewayArgs};
 use admin::EnvoyAdmin;
-use child::Children;
+use child::{Children, Ending};
 use data_dir::{DataDir, DataOptions};
 use port::{ANY_LOOPBACK_PORT, ClaimedPort};
 use signals::{Stop, Stops};
@@ -77,7 +77,8 @@ struct Gateway {
 pub async fn run(args: UpArgs) -> Result<()> {
     init_logging(false);
     let (mut stops, hangups) = (Stops::listen()?, signal(SignalKind::hangup())?);
-    // It holds the tenants' keys, in Envoy's config, and the private sockets.
+    let rotations = signal(SignalKind::user_defined1())?;
+    // It holds the bridge's secret and the certificate's key, in Envoy's config, and the private sockets.
     let directory = (tempfile::Builder::new().prefix("ragweir-"))
         .permissions(Permissions::from_mode(0o700))
         .tempdir()?;
@@ -90,7 +91,7 @@ pub async fn run(args: UpArgs) -> Result<()> {
             gateway = start(args, directory.path(), &data, &children) => gateway?,
             _ = stops.next() => return Ok(()),
         }
-        .serve(hangups, stops)
+        .serve(hangups, rotations, stops)
         .await
     };
     let result = tokio::select! {
@@ -105,10 +106,22 @@ pub async fn run(args: UpArgs) -> Result<()> {
 }
 
 impl Gateway {
-    async fn serve(mut self, mut hangups: Signal, mut stops: Stops) -> Result<()> {
+    async fn serve(
+        mut self,
+        mut hangups: Signal,
+        mut rotations: Signal,
+        mut stops: Stops,
+    ) -> Result<()> {
         let reloads = async {
             loop {
-                hangups.recv().await;
+                let is_reload = tokio::select! {
+                    _ = hangups.recv() => true,
+                    _ = rotations.recv() => false,
+                };
+                self.envoy.post("/reopen_logs").await;
+                if !is_reload {
+                    continue;
+                }
                 match self.config.reload(&self.envoy).await {
                     Ok(()) => info!("reloaded the policy and the keys"),
                     Err(why) => error!("the reload changed nothing: {why:#}"),
@@ -150,6 +163,21 @@ async fn start(
     if files.policy.policy.uses_claims() && args.gateway.jwks.is_none() {
         warn!("the policy reads claims, and without --jwks no request has any");
     }
+    if let Some(path) = args.gateway.log_file() {
+        let log = OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path);
+        log.with_context(|| format!("--request-log: cannot write {}", path.display()))?;
+    }
+    // Envoy writes the last lines of its log as it stops.
+    let ending = if files.policy.policy.has_request_log() {
+        Ending::Asked
+    } else {
+        Ending::Killed
+    };
+    let has_tls = files.certificate.is_some();
     let listen = ClaimedPort::for_envoy(args.listen, 10000).context("--listen")?;
     let admin = ClaimedPort::claim(args.admin, 9701).context("--admin")?;
     let envoy_admin = ClaimedPort::for_envoy(args.envoy_admin, 9901).context("--envoy-admin")?;
@@ -190,11 +218,12 @@ async fn start(
         args.envoy,
         provider_keys,
         directory,
+        ending,
         &envoy,
         children,
     )
     .await?;
-    if timeout(REDIS_PATIENCE, probe::get(own_address, READY_PATH))
+    if timeout(REDIS_PATIENCE, probe::get(own_address, has_tls, READY_PATH))
         .await
         .is_err()
     {

@@ -30,7 +30,9 @@ pub async fn first_success(request: impl Fn() -> RequestBuilder) -> String {
     until(attempt).await
 }
 
-pub async fn get(address: SocketAddr, path: &str) -> reqwest::Result<String> {
-    let client = client().build()?;
-    Ok(first_success(|| client.get(format!("http://{address}{path}"))).await)
+/// Of the gateway's own listener, whose certificate is for another name.
+pub async fn get(address: SocketAddr, has_tls: bool, path: &str) -> reqwest::Result<String> {
+    let client = client().tls_danger_accept_invalid_certs(true).build()?;
+    let scheme = if has_tls { "https" } else { "http" };
+    Ok(first_success(|| client.get(format!("{scheme}://{address}{path}"))).await)
 }

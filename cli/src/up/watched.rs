@@ -37,7 +37,7 @@ pub fn read_files(
     listen: SocketAddr,
 ) -> Result<GatewayFiles> {
     let policy = crate::text_file::read(&gateway.policy)?;
-    GatewayFiles::read(policy, gateway, backends, Some(listen))?.with_jwks_text(gateway)
+    GatewayFiles::read(policy, gateway, backends, Some(listen))?.with_texts(gateway)
 }
 
 impl WatchedConfig {
@@ -97,14 +97,13 @@ impl WatchedConfig {
     /// Envoy must know a new route before the filter names it. But while the `old` filter names none, a client could.
     fn resources(&self, old: &GatewayFiles) -> Vec<Resource> {
         use Resource::*;
-        let authenticates = !old.api_keys.is_empty() || self.gateway.jwks.is_some();
         let last = match old.backends.needs_route_names {
             true => [OwnRoutes, Routes, Ragweir],
             false => [Ragweir, OwnRoutes, Routes],
         };
-        authenticates
-            .then_some(Auth)
+        (old.certificate.as_ref().map(|_| Certificate))
             .into_iter()
+            .chain(old.jwks.as_ref().map(|_| Auth))
             .chain([Clusters, Hops])
             .chain(last)
             .collect()
@@ -134,6 +133,7 @@ impl WatchedConfig {
         envoy: &EnvoyAdmin,
     ) -> Result<bool> {
         let scope = match resource {
+            Resource::Certificate => r"^sds\.certificate\.".to_owned(),
             Resource::Clusters => r"^cluster_manager\.cds\.".to_owned(),
             Resource::Hops | Resource::OwnRoutes | Resource::Routes => {
                 format!(r"^http\.[^.]+\.rds\.{resource}\.")

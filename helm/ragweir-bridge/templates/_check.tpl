@@ -1,7 +1,13 @@
 {{- /* The rules that span several values, for which the schema's messages would be hard to read. */ -}}
 {{- define "ragweir-bridge.check" -}}
-{{- if not .Values.image }}
-  {{- fail "set `image` to the bridge's image, which `docker build --target bridge .` makes" }}
+{{- if not (or .Values.image .Values.gateway.image) }}
+  {{- fail "set `image` for bridges, or `gateway.image` for whole gateways" }}
+{{- end }}
+{{- if ne (empty .Values.gateway.image) (empty .Values.gateway.policy) }}
+  {{- fail "set `gateway.image` and `gateway.policy` together, the second with --set-file gateway.policy=policy.yaml" }}
+{{- end }}
+{{- if and .Values.image .Values.secrets (not .Values.secrets.RAGWEIR_BRIDGE_SECRET) }}
+  {{- fail "bridges need `secrets.RAGWEIR_BRIDGE_SECRET`" }}
 {{- end }}
 {{- if eq (empty .Values.existingSecret) (empty .Values.secrets) }}
   {{- fail "set either `existingSecret` or `secrets`, and not both" }}

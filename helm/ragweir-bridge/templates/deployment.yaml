@@ -1,4 +1,5 @@
 {{- include "ragweir-bridge.check" . }}
+{{- if .Values.image }}
 {{- $secret := .Values.existingSecret | default "ragweir-bridge" | quote }}
 {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
 {{- with .Values.secrets }}
@@ -27,35 +28,9 @@ spec:
       annotations: {{ toJson . }}
       {{- end }}
     spec:
-      # Otherwise a Service named `ragweir-redis` or the like adds variables that start with RAGWEIR_.
-      enableServiceLinks: false
-      automountServiceAccountToken: false
       # A bridge gives live streams 30 s to finish.
       terminationGracePeriodSeconds: 35
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: { type: RuntimeDefault }
-      topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: { app: ragweir-bridge }
-          matchLabelKeys: [pod-template-hash]
-      # As a second constraint above, this would turn off all spreading where nodes have no zone.
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: topology.kubernetes.io/zone
-                labelSelector:
-                  matchLabels: { app: ragweir-bridge }
-      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" }}
-      {{- if $value }}
-      {{ $field }}: {{ toJson $value }}
-      {{- end }}
-      {{- end }}
+      {{- include "ragweir-bridge.placement" (dict "Values" .Values "app" "ragweir-bridge") | nindent 6 }}
       containers:
         - name: bridge
           image: {{ .Values.image | quote }}
@@ -66,20 +41,8 @@ spec:
           envFrom:
             - secretRef: { name: {{ $secret }} }
           env:
-            # Named one by one as well, so that Kubernetes reports a key that the Secret lacks.
-            {{- range list "RAGWEIR_REDIS" "RAGWEIR_BRIDGE_SECRET" "RAGWEIR_ADMIN_TOKEN" }}
-            - name: {{ . }}
-              valueFrom:
-                secretKeyRef: { name: {{ $secret }}, key: {{ . }} }
-            {{- end }}
-            {{- range $name, $value := .Values.settings }}
-            {{- /* Helm would write a million as 1e+06, and Kubernetes would expand $(NAME). */}}
-            - name: {{ $name }}
-              value: {{ ternary $value (toJson $value) (kindIs "string" $value) | replace "$" "$$" | quote }}
-            {{- end }}
+            {{- include "ragweir-bridge.env" (dict "Values" .Values "required" (list "RAGWEIR_REDIS" "RAGWEIR_BRIDGE_SECRET" "RAGWEIR_ADMIN_TOKEN")) | nindent 12 }}
             {{- if .Values.caSecret }}
-            - name: SSL_CERT_FILE
-              value: /etc/ragweir/ca.crt
           volumeMounts:
             - { name: authorities, mountPath: /etc/ragweir, readOnly: true }
             {{- end }}
@@ -98,17 +61,9 @@ spec:
           resources:
             {{- toYaml . | nindent 12 }}
           {{- end }}
-          # A bridge that refuses its settings gives the reason in its log.
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: { drop: [ALL] }
-      {{- with .Values.caSecret }}
+          {{- include "ragweir-bridge.lockedDown" . | nindent 10 }}
+      {{- if .Values.caSecret }}
       volumes:
-        - name: authorities
-          secret:
-            secretName: {{ quote . }}
-            # The Secret may hold a private key too.
-            items: [{ key: ca.crt, path: ca.crt }]
+        {{- include "ragweir-bridge.authorities" . | nindent 8 }}
       {{- end }}
+{{- end }}

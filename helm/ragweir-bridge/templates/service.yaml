@@ -1,3 +1,4 @@
+{{- if .Values.image }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -12,3 +13,4 @@ spec:
   ports:
     - { name: filters, port: 9700 }
     - { name: admin, port: 9701 }
+{{- end }}

@@ -1,6 +1,6 @@
 //! Budgets, usage and tenants' settings.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, SubAssign};
 
 use bytes::Bytes;
 use prost::{Enumeration, Message};
@@ -103,6 +103,9 @@ pub struct Settlement {
     /// For each of `renewed`: what to set aside if Redis lacks that hold.
     #[prost(message, repeated, tag = "12")]
     pub renewed_costs: Vec<HoldCosts>,
+    /// For `*`: what routes in shadow mode would have done.
+    #[prost(message, repeated, tag = "13")]
+    pub shadow_rows: Vec<UsageRow>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -150,6 +153,12 @@ pub struct BudgetUse {
     /// The budget's, if the fleet is to hear when less than a tenth of it is left.
     #[prost(message, optional, tag = "5")]
     pub size: Option<Amount>,
+    /// The operator is warned once so much is spent.
+    #[prost(message, optional, tag = "6")]
+    pub warn_at: Option<Amount>,
+    /// The budget has refused a call until its period ends.
+    #[prost(bool, tag = "7")]
+    pub has_refused: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -161,6 +170,17 @@ pub struct UsageRow {
     #[prost(string, tag = "3")]
     pub model: String,
     #[prost(message, required, tag = "4")]
+    pub counts: Counts,
+    /// The parts of `counts` that are some end user's.
+    #[prost(message, repeated, tag = "5")]
+    pub users: Vec<UserUsage>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct UserUsage {
+    #[prost(string, tag = "1")]
+    pub user: String,
+    #[prost(message, required, tag = "2")]
     pub counts: Counts,
 }
 
@@ -209,32 +229,46 @@ impl Counts {
             ..Self::default()
         }
     }
+
+    fn combine(
+        &mut self,
+        other: Self,
+        counts: impl Fn(u64, u64) -> u64,
+        amounts: impl Fn(Amount, Amount) -> Amount,
+    ) {
+        *self = Self {
+            requests: counts(self.requests, other.requests),
+            hits: counts(self.hits, other.hits),
+            refused: counts(self.refused, other.refused),
+            input_tokens: counts(self.input_tokens, other.input_tokens),
+            output_tokens: counts(self.output_tokens, other.output_tokens),
+            cached_tokens: counts(self.cached_tokens, other.cached_tokens),
+            cache_write_tokens: counts(self.cache_write_tokens, other.cache_write_tokens),
+            reasoning_tokens: counts(self.reasoning_tokens, other.reasoning_tokens),
+            failed: counts(self.failed, other.failed),
+            spend: amounts(self.spend, other.spend),
+            saved: amounts(self.saved, other.saved),
+            estimated_spend: amounts(self.estimated_spend, other.estimated_spend),
+            prompt_cache_saved: amounts(self.prompt_cache_saved, other.prompt_cache_saved),
+        };
+    }
 }
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, more: Self) {
-        for (count, more) in [
-            (&mut self.requests, more.requests),
-            (&mut self.hits, more.hits),
-            (&mut self.refused, more.refused),
-            (&mut self.input_tokens, more.input_tokens),
-            (&mut self.output_tokens, more.output_tokens),
-            (&mut self.cached_tokens, more.cached_tokens),
-            (&mut self.cache_write_tokens, more.cache_write_tokens),
-            (&mut self.reasoning_tokens, more.reasoning_tokens),
-            (&mut self.failed, more.failed),
-        ] {
-            *count = count.saturating_add(more);
-        }
-        self.estimated_spend += more.estimated_spend;
-        self.prompt_cache_saved += more.prompt_cache_saved;
-        self.spend += more.spend;
-        self.saved += more.saved;
+        self.combine(more, u64::saturating_add, |one, other| one + other);
     }
 }
 
-/// The model of whatever is counted past a bound on their names.
-pub const OTHER_MODELS: &str = "(other)";
+/// It stops at zero.
+impl SubAssign for Counts {
+    fn sub_assign(&mut self, part: Self) {
+        self.combine(part, u64::saturating_sub, |one, other| one - other);
+    }
+}
+
+/// The model or the user of whatever is counted past a bound on their names.
+pub const OTHERS: &str = "(other)";
 
 /// A tenant's refusals, or the fleet's answers that were not stored.
 #[derive(Clone, PartialEq, Message)]

@@ -1,6 +1,7 @@
 //! The messages between a worker and a bridge. A field's tag is never changed or reused.
 
 mod accounts;
+mod api_keys;
 mod backends;
 mod cache;
 mod consumption;
@@ -17,6 +18,7 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 
 pub use self::accounts::*;
+pub use self::api_keys::*;
 pub use self::backends::*;
 pub use self::cache::*;
 pub use self::consumption::*;
@@ -61,7 +63,7 @@ pub struct Operation {
     pub id: u64,
     #[prost(
         oneof = "Command",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25"
     )]
     pub command: Option<Command>,
 }
@@ -117,6 +119,8 @@ pub enum Command {
     CheckObjects(CheckObjects),
     #[prost(message, tag = "24")]
     BackendNews(BackendNews),
+    #[prost(message, tag = "25")]
+    Keys(Position),
 }
 
 impl Command {
@@ -124,7 +128,7 @@ impl Command {
     pub fn is_aside(&self) -> bool {
         matches!(
             self,
-            Self::Settings(_) | Self::Announce(_) | Self::Publish(_)
+            Self::Settings(_) | Self::Announce(_) | Self::Publish(_) | Self::Keys(_)
         )
     }
 }
@@ -151,7 +155,7 @@ pub struct OperationReply {
     pub id: u64,
     #[prost(
         oneof = "CommandResult",
-        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17"
+        tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18"
     )]
     pub result: Option<CommandResult>,
 }
@@ -192,4 +196,6 @@ pub enum CommandResult {
     Published(Published),
     #[prost(message, tag = "17")]
     Ownership(Ownership),
+    #[prost(message, tag = "18")]
+    Keys(KeyNews),
 }

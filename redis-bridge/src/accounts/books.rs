@@ -13,7 +13,7 @@ use redis::{Cmd, FromRedisValue};
 use super::calendar::{Calendar, Month};
 use super::keys::{self, OwnerKeys};
 use super::nearly_spent;
-use super::scripts::{ACCOUNT, INDEX, ROWS, RunsScripts};
+use super::scripts::{ACCOUNT, INDEX, RunsScripts};
 
 pub struct Books<'a, R = RedisStore> {
     pub store: &'a R,
@@ -29,16 +29,17 @@ impl<R> Clone for Books<'_, R> {
 
 impl<R> Copy for Books<'_, R> {}
 
-/// [`Counts`], as the scripts take them.
-type Numbers = [u64; 17];
+/// Begins the field of a row that a route in shadow mode has counted.
+pub(super) const SHADOW: &str = "shadow ";
 
-/// One row of one tenant's month.
-#[derive(Debug, PartialEq)]
-pub struct Row {
-    pub day: i8,
-    pub route: String,
-    pub model: String,
-    pub counts: Counts,
+/// [`Counts`], as the scripts take them.
+pub(super) type Numbers = [u64; 17];
+
+pub struct Settled {
+    /// It has not been counted before.
+    pub is_new: bool,
+    /// For each of its uses: what is now spent of that budget, and when the period ends, or 0 if it has.
+    pub spent: Vec<(Amount, u64)>,
 }
 
 pub struct Profile {
@@ -67,7 +68,9 @@ impl<R: RunsScripts> Books<'_, R> {
         arguments: impl Fn(&mut Cmd),
     ) -> Result<T, Unavailable> {
         let names = OwnerKeys::of(owner);
-        let usage = months.iter().map(|&month| names.usage(month));
+        let usage = months
+            .iter()
+            .flat_map(|&month| [names.usage(month), names.users(month)]);
         let keys = Vec::from_iter(names.account().into_iter().chain(usage));
         self.store.run(&ACCOUNT, &keys, arguments).await
     }
@@ -113,8 +116,11 @@ impl<R: RunsScripts> Books<'_, R> {
         Ok(balances.into_iter().map(balance).collect())
     }
 
-    /// Says whether it was new.
-    pub async fn settle(&self, settlement: &Settlement, now_ms: u64) -> Result<bool, Unavailable> {
+    pub async fn settle(
+        &self,
+        settlement: &Settlement,
+        now_ms: u64,
+    ) -> Result<Settled, Unavailable> {
         let Settlement {
             owner,
             released,
@@ -122,10 +128,17 @@ impl<R: RunsScripts> Books<'_, R> {
             uses,
             ..
         } = settlement;
-        let (rows, notes) = match self.records_usage() {
-            true => (&settlement.rows[..], &settlement.notes[..]),
+        let (rows, shadow_rows, notes) = match self.records_usage() {
+            true => (
+                &settlement.rows[..],
+                &settlement.shadow_rows[..],
+                &settlement.notes[..],
+            ),
             false if released.is_empty() && renewed.is_empty() && uses.is_empty() => {
-                return Ok(true);
+                return Ok(Settled {
+                    is_new: true,
+                    spent: Vec::new(),
+                });
             }
             false => Default::default(),
         };
@@ -133,6 +146,7 @@ impl<R: RunsScripts> Books<'_, R> {
         let this_month = Month::of(calendar.date(now_ms));
         let months = BTreeSet::from_iter(
             rows.iter()
+                .chain(shadow_rows)
                 .map(|row| Month::of(calendar.date(row.at_ms)))
                 .chain([this_month]),
         );
@@ -173,33 +187,21 @@ impl<R: RunsScripts> Books<'_, R> {
                 let costs = settlement.renewed_costs.get(index);
                 amounts(command.arg(hold), costs.map_or(&[], |hold| &hold.costs));
             }
-            command.arg(rows.len());
-            for row in rows {
-                let (date, counts) = (calendar.date(row.at_ms), row.counts);
-                command
-                    .arg(row.at_ms)
-                    .arg(months.binary_search(&Month::of(date)).unwrap_or(0));
-                command
-                    .arg(format!("{:02} {} ", date.day(), row.route))
-                    .arg(&row.model);
-                command.arg(&[
-                    counts.requests,
-                    counts.hits,
-                    counts.refused,
-                    counts.input_tokens,
-                    counts.output_tokens,
-                ]);
-                amount(amount(command, counts.spend), counts.saved);
-                command.arg(&[
-                    counts.cached_tokens,
-                    counts.cache_write_tokens,
-                    counts.reasoning_tokens,
-                    counts.failed,
-                ]);
-                amount(
-                    amount(command, counts.estimated_spend),
-                    counts.prompt_cache_saved,
-                );
+            for (prefix, rows) in [("", rows), (SHADOW, shadow_rows)] {
+                command.arg(rows.len());
+                for row in rows {
+                    let date = calendar.date(row.at_ms);
+                    command
+                        .arg(row.at_ms)
+                        .arg(months.binary_search(&Month::of(date)).unwrap_or(0));
+                    command
+                        .arg(format!("{prefix}{:02} {} ", date.day(), row.route))
+                        .arg(&row.model);
+                    command.arg(&numbers(row.counts)).arg(row.users.len());
+                    for part in &row.users {
+                        command.arg(&part.user).arg(&numbers(part.counts));
+                    }
+                }
             }
             command.arg(notes.len());
             for note in notes {
@@ -214,37 +216,23 @@ impl<R: RunsScripts> Books<'_, R> {
         // Neither waits for the other. If either fails, both are sent again.
         let (settled, listed) = tokio::join!(settled, try_join_all(months.iter().map(list)));
         let (is_new, spent): (bool, Vec<([u64; 2], u64)>) = listed.and(settled)?;
+        let spent = Vec::from_iter(
+            spent
+                .iter()
+                .map(|(spent, ends_ms)| (amount_in(spent, 0), *ends_ms)),
+        );
         let nearly_spent = uses
             .iter()
-            .zip(spent)
-            .filter_map(|(used, (spent, ends_ms))| {
-                let size = used
-                    .size
-                    .filter(|&size| amount_in(&spent, 0) > size - size.tenth())?;
+            .zip(&spent)
+            .filter_map(|(used, &(spent, ends_ms))| {
+                let size = used.size.filter(|&size| spent > size - size.tenth())?;
                 Some((
                     NearlySpent::digest_of(owner, &used.budget, used.period(), size),
                     ends_ms,
                 ))
             });
         nearly_spent::add(self.store, &Vec::from_iter(nearly_spent), now_ms).await?;
-        Ok(is_new)
-    }
-
-    /// In the order of their days, routes and models.
-    pub async fn rows(&self, owner: &str, month: Month) -> Result<Vec<Row>, Unavailable> {
-        let keys = [OwnerKeys::of(owner).usage(month)];
-        let mut rows: Vec<(String, Numbers)> = self.store.run(&ROWS, &keys, |_| {}).await?;
-        rows.sort_unstable();
-        let row = |(field, numbers): (String, _)| {
-            let mut parts = field.splitn(3, ' ');
-            Some(Row {
-                day: parts.next()?.parse().ok()?,
-                route: parts.next()?.to_owned(),
-                model: parts.next()?.to_owned(),
-                counts: counts(numbers),
-            })
-        };
-        Ok(rows.into_iter().filter_map(row).collect())
+        Ok(Settled { is_new, spent })
     }
 
     pub async fn profile(&self, tenant: &str) -> Result<Profile, Unavailable> {
@@ -355,14 +343,25 @@ fn amount(command: &mut Cmd, amount: Amount) -> &mut Cmd {
     command.arg(amount.whole).arg(amount.trillionths)
 }
 
-fn amount_in(numbers: &[u64], at: usize) -> Amount {
+pub(super) fn amount_in(numbers: &[u64], at: usize) -> Amount {
     Amount {
         whole: numbers[at],
         trillionths: numbers[at + 1],
     }
 }
 
-fn counts(numbers: Numbers) -> Counts {
+#[rustfmt::skip]
+fn numbers(counts: Counts) -> Numbers {
+    let Counts { spend, saved, estimated_spend: estimated, prompt_cache_saved: spared, .. } = counts;
+    [
+        counts.requests, counts.hits, counts.refused, counts.input_tokens, counts.output_tokens,
+        spend.whole, spend.trillionths, saved.whole, saved.trillionths,
+        counts.cached_tokens, counts.cache_write_tokens, counts.reasoning_tokens, counts.failed,
+        estimated.whole, estimated.trillionths, spared.whole, spared.trillionths,
+    ]
+}
+
+pub(super) fn counts(numbers: Numbers) -> Counts {
     Counts {
         requests: numbers[0],
         hits: numbers[1],

@@ -32,9 +32,9 @@ impl Durability {
     }
 
     pub fn warnings(&self) -> Vec<&'static str> {
-        let lost_on_restart = "Redis does not persist each change, so a restart can lose budgets, usage and tenants' \
+        let lost_on_restart = "Redis does not persist each change, so a restart can lose keys, budgets, usage and tenants' \
             settings: set `appendonly yes`, or run `ragweir up` without --in-memory";
-        let evicted = "Redis's maxmemory-policy can evict budgets, usage and tenants' settings: set volatile-lru, or \
+        let evicted = "Redis's maxmemory-policy can evict keys, budgets, usage and tenants' settings: set volatile-lru, or \
             give them their own Redis with --control-redis";
         [
             (self.persists == Some(false), lost_on_restart),

@@ -48,6 +48,10 @@ impl OwnerKeys {
     pub fn usage(&self, month: Month) -> String {
         format!("ragweir:usage:{{{}}}:{month}", self.0)
     }
+
+    pub fn users(&self, month: Month) -> String {
+        self.usage(month) + ":users"
+    }
 }
 
 /// The tenants that have an account in that month.

@@ -26,12 +26,19 @@ impl RunsScripts for RedisStore {
     }
 }
 
+/// The file's script, after the helpers in `common.lua`.
 macro_rules! script {
     ($name:ident, $file:literal) => {
-        pub static $name: Script =
-            Script::new(concat!(include_str!("lua/common.lua"), include_str!($file)));
+        pub static $name: Script = Script::new(concat!(
+            include_str!(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/src/accounts/lua/common.lua"
+            )),
+            include_str!($file)
+        ));
     };
 }
+pub(crate) use script;
 
 script!(ACCOUNT, "lua/account.lua");
 script!(INDEX, "lua/index.lua");
@@ -39,4 +46,5 @@ script!(NEARLY_SPENT, "lua/nearly_spent.lua");
 script!(OBJECTS, "lua/objects.lua");
 script!(ROWS, "lua/rows.lua");
 script!(SETTINGS, "lua/settings.lua");
+script!(SUMMARY, "lua/summary.lua");
 script!(TERMS, "lua/terms.lua");

@@ -20,7 +20,9 @@ use super::durability::Durability;
 use super::nearly_spent::NearlySpentCopy;
 use super::objects::{ObjectBounds, ObjectRecords};
 use super::options::AccountsOptions;
+use super::roster::Roster;
 use super::settings::SettingsCopy;
+use crate::warnings::Warnings;
 
 const REFRESH_EVERY: Duration = Duration::from_millis(200);
 const INSPECT_EVERY: Duration = Duration::from_secs(2);
@@ -32,6 +34,8 @@ const CLOCK_AGE: Duration = Duration::from_secs(2);
 pub struct Bookkeeper {
     pub(super) state: Arc<BridgeState<RedisStore>>,
     pub(super) settings: SettingsCopy,
+    pub(super) roster: Roster,
+    warnings: Arc<Warnings>,
     nearly_spent: NearlySpentCopy,
     is_stopping: Arc<AtomicBool>,
     usage_months: u8,
@@ -43,9 +47,12 @@ impl Bookkeeper {
         options: &AccountsOptions,
         is_stopping: Arc<AtomicBool>,
         state: Arc<BridgeState<RedisStore>>,
+        warnings: Arc<Warnings>,
     ) -> Self {
         Self {
             state,
+            warnings,
+            roster: Roster::default(),
             settings: SettingsCopy::default(),
             nearly_spent: NearlySpentCopy::default(),
             is_stopping,
@@ -75,14 +82,20 @@ impl Bookkeeper {
     /// Books what a worker has used, and records the objects that its calls have made.
     async fn settle(&self, settlement: &Settlement) -> Result<CommandResult, Unavailable> {
         let (books, objects, now_ms) = (self.books(), self.objects(), self.now_ms().await?);
+        let book = async {
+            let settled = books.settle(settlement, now_ms).await?;
+            self.warnings
+                .raise(settlement, &settled.spent, now_ms)
+                .await
+        };
         if settlement.objects.is_empty() {
-            books.settle(settlement, now_ms).await?;
+            book.await?;
             return Ok(CommandResult::Done(()));
         }
         self.has_recorded_objects.store(true, Ordering::Relaxed);
         // If either fails, both are sent again, and neither counts twice.
         let (settled, recorded) = tokio::join!(
-            books.settle(settlement, now_ms),
+            book,
             objects.record(&settlement.owner, &settlement.objects, now_ms)
         );
         settled.and(recorded).map(CommandResult::Ownership)

@@ -70,6 +70,17 @@ impl SettingsCopy {
         self.history.lock().is_some()
     }
 
+    /// JSON, or empty for none.
+    pub fn of(&self, tenant: &str) -> String {
+        let history = self.history.lock();
+        let change = history
+            .as_ref()
+            .and_then(|history| history.changes.get(history.numbers.get(tenant)?));
+        change
+            .map(|change| change.settings.clone())
+            .unwrap_or_default()
+    }
+
     /// After a restart, a failover or a restore the purge log has a new epoch, and all is read afresh.
     pub async fn refresh(&self, state: &BridgeState<RedisStore>) -> Result<(), Unavailable> {
         let _turn = self.reading.lock().await;

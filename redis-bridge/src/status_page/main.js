@@ -1,10 +1,11 @@
 // The fleet as a whole, signing in, and keeping the page current.
 
 import { chart } from "./chart.js";
-import { api, byId, count, element, money, percent, queueTable, request, show, table } from "./common.js";
+import { api, byId, count, element, moment, money, percent, queueTable, request, show, table } from "./common.js";
 import { openTenant, refreshTenant } from "./tenant.js";
 
 const REFRESH_MS = 3000;
+const MOST_WARNINGS = 10;
 const [MINUTE, DAY] = [60e3, 86400e3];
 const RANGES = { hour: ["minutes", MINUTE, 60], day: ["minutes", 30 * MINUTE, 48], month: ["days", DAY, 30] };
 const COUNTS = ["requests", "hits", "refused", "input_tokens", "output_tokens", "spend", "saved"];
@@ -85,14 +86,44 @@ function drawBackends({ backends }) {
   show(byId("backends"), table(["Backend", "Now", "#Calls", "#Refusals", "#Failovers", "#Input from its prompt cache", ...saved("#Saved by that")], backends.map(row), ""));
 }
 
+function opener(tenant, key = "tenant") {
+  const button = element("button", { type: "button", className: "name", onclick: () => open(tenant) }, tenant);
+  button.dataset.key = `${key} ${tenant}`;
+  return button;
+}
+
+// The latest warning of each budget whose period goes on.
+function drawBudgets({ warnings }) {
+  const current = warnings.filter(({ event }) => event.resets_at > status.now);
+  const isSpent = ({ event }) => event.type === "budget.spent";
+  const latest = [...Map.groupBy(current, ({ event }) => JSON.stringify([event.tenant, event.limit])).values()].map(
+    (all) => all.find((one) => isSpent(one) && one.event.amount === all[0].event.amount) ?? all[0],
+  );
+  const row = (one) => [
+    one.event.tenant === "*" ? "All tenants" : opener(one.event.tenant, one.event.limit),
+    one.event.limit,
+    element("span", { className: isSpent(one) ? "bad" : "" }, isSpent(one) ? "Refuses calls" : "Nearly spent"),
+    percent(one.event.spent, one.event.amount),
+    moment(one.at) + (one.pending ? ", not yet taken by the webhook" : ""),
+    moment(one.event.resets_at),
+  ];
+  byId("budgets-section").hidden = !latest.length;
+  show(byId("budgets"), table(["Tenant", "Budget", "Warning", "#Spent then", "Raised", "Full again"], latest.slice(0, MOST_WARNINGS).map(row), ""));
+}
+
+function drawShadow() {
+  const priced = (...cells) => (status.has_prices ? cells : []);
+  const row = (one) => [one.route, count(one.requests), count(one.hits), count(one.refused), ...priced(money(one.spend), money(one.saved), money(one.refused_spend))];
+  byId("shadow-section").hidden = !status.shadow.length;
+  show(byId("shadow"), table(["Route", "#Requests", "#Hits", "#Refused", ...priced("#Spent", "#Saved by hits", "#Worth of refused")], status.shadow.map(row), ""));
+}
+
 function drawTenants({ tenants, next }) {
-  const row = (totals) => {
-    const name = element("button", { type: "button", className: "name", onclick: () => open(totals.tenant) }, totals.tenant);
-    name.dataset.key = `tenant ${totals.tenant}`;
-    return [name, ...Object.values(figures(totals))];
-  };
+  const budget = ({ budget_used: used }) =>
+    used === null ? "–" : element("span", {}, percent(used, 1), element("meter", { value: used, high: 0.8, optimum: 0, ariaLabel: "Budget used" }));
+  const row = (totals) => [opener(totals.tenant), ...Object.values(figures(totals)), budget(totals)];
   const headings = Object.keys(figures(status.month)).map((name) => `#${name}`);
-  show(byId("tenants"), table(["Tenant", ...headings], tenants.map(row), "No tenant has made a request this month."));
+  show(byId("tenants"), table(["Tenant", ...headings, "#Budget used"], tenants.map(row), `No tenant ${byId("find").tenant.value ? "of that name " : ""}has made a request this month.`));
   listing.next = next;
   [byId("first-tenants").hidden, byId("next-tenants").hidden] = [!listing.after, next === null];
 }
@@ -109,12 +140,22 @@ function report(error) {
   byId("health").className = error ? "bad" : "";
 }
 
+const tenantsPath = () => `tenants?${new URLSearchParams({ after: listing.after, search: byId("find").tenant.value, sort: byId("find").sort.value })}`;
+
+async function refreshTenants() {
+  const path = tenantsPath();
+  const page = await api(path);
+  if (path === tenantsPath()) drawTenants(page);
+}
+
 async function refresh() {
   try {
-    const [current, tenants, { queues }, backends] = await Promise.all([api("status"), api(`tenants?after=${encodeURIComponent(listing.after)}`), api("queues"), api("backends"), refreshTenant()]);
+    const [current, { queues }, backends, warnings] = await Promise.all([api("status"), api("queues"), api("backends"), api("warnings"), refreshTenant()]);
     status = current;
+    await refreshTenants();
     drawStatus();
-    drawTenants(tenants);
+    drawBudgets(warnings);
+    drawShadow();
     drawBackends(backends);
     byId("queues-section").hidden = !queues.length;
     show(byId("queues"), queueTable(queues));
@@ -137,6 +178,10 @@ onSubmit("find", ({ tenant }) => open(tenant.value));
 onSubmit("sign-in", ({ token }) => {
   sessionStorage.setItem("token", token.value.trim());
   refresh();
+});
+byId("find").addEventListener("input", () => {
+  listing.after = "";
+  refreshTenants().catch(report);
 });
 byId("range").addEventListener("change", drawCharts);
 byId("first-tenants").addEventListener("click", () => refresh((listing.after = "")));

@@ -15,6 +15,8 @@ const CAUSES = {
   overloaded: "The tenant had too much in hand.",
 };
 
+const MOST_ROWS = 20;
+
 let opened = null;
 // The plan and the suspension as their form last showed them.
 let inForm = {};
@@ -45,6 +47,40 @@ function drawSimilar({ routes }) {
   show(byId("similar"), table(["Route", "max_mismatch", "Opens", "#Serves"], routes.flatMap((route) => [route, ...route.alternatives].map(row(route))), ""));
 }
 
+// The largest by spend, and then by tokens.
+function usageTable(heading, rows, nameOf) {
+  const totals = [...Map.groupBy(rows, nameOf)].map(([name, own]) => {
+    const sum = (field) => own.reduce((total, row) => total + row[field], 0);
+    return { name, requests: sum("requests"), tokens: sum("input_tokens") + sum("output_tokens"), spend: sum("spend") };
+  });
+  totals.sort((one, other) => other.spend - one.spend || other.tokens - one.tokens || other.requests - one.requests);
+  const row = (one) => [one.name || "(none)", count(one.requests), count(one.tokens), money(one.spend)];
+  const rest = totals.length > MOST_ROWS ? [element("p", { className: "note" }, `${count(totals.length - MOST_ROWS)} more are in the usage API.`)] : [];
+  return [table([heading, "#Requests", "#Tokens", "#Spend"], totals.slice(0, MOST_ROWS).map(row), "Nothing was used."), ...rest];
+}
+
+// A tenant can have very many rows and keys, so these two are not read at each refresh.
+async function drawUsage(name) {
+  const { rows } = await api(`usage?${new URLSearchParams({ tenant: name, by: "user" })}`);
+  if (name !== opened) return;
+  show(byId("models"), ...usageTable("Model", rows, (row) => row.model));
+  show(byId("users"), ...usageTable("User", rows, (row) => row.user));
+}
+
+async function drawKeys(name) {
+  const { keys } = await api(`${path(name)}/keys`);
+  if (name !== opened) return;
+  const revoke = (key) => async () => {
+    if (!confirm(`Revoke the key ${key.name ?? key.id} of ${name}?`)) return "Nothing was revoked.";
+    await api(`${path(name)}/keys/${key.id}`, "DELETE");
+    await drawKeys(name);
+    return "Revoked on every gateway.";
+  };
+  const button = (key) => element("button", { type: "button", ariaLabel: `Revoke ${key.name ?? key.id}`, onclick: () => showResult(byId("issue-key"), revoke(key)) }, "Revoke");
+  const row = (key) => [key.id, key.name ?? "", moment(key.created_at), key.expires_at ? moment(key.expires_at) : "never", button(key)];
+  byId("keys").replaceChildren(table(["Id", "Name", "Created", "Expires", "Action"], keys.map(row), "No key has been issued."));
+}
+
 export async function refreshTenant() {
   if (opened === null) return;
   const name = opened;
@@ -69,19 +105,24 @@ export async function openTenant(name, plans) {
   for (const result of byId("tenant").querySelectorAll("[role=status]")) result.textContent = "";
   byId("tenant").hidden = false;
   byId("tenant-title").focus();
-  await refreshTenant();
+  for (const id of ["models", "users", "keys"]) byId(id).replaceChildren();
+  await Promise.all([refreshTenant(), drawUsage(name), drawKeys(name)]);
+}
+
+async function showResult(form, act) {
+  const result = form.querySelector("[role=status]");
+  try {
+    [result.textContent, result.className] = [await act(), ""];
+  } catch (error) {
+    [result.textContent, result.className] = [error.message, "bad"];
+  }
 }
 
 function onSubmit(id, act) {
   const form = byId(id);
-  form.addEventListener("submit", async (event) => {
+  form.addEventListener("submit", (event) => {
     event.preventDefault();
-    const result = form.querySelector("[role=status]");
-    try {
-      [result.textContent, result.className] = [await act(form.elements, opened), ""];
-    } catch (error) {
-      [result.textContent, result.className] = [error.message, "bad"];
-    }
+    showResult(form, () => act(form.elements, opened));
   });
 }
 
@@ -111,6 +152,12 @@ onSubmit("change-plan", async ({ plan, suspended }, name) => {
   const saved = await changeSettings(name, Object.fromEntries(Object.entries(chosen).filter(([field, value]) => value !== inForm[field])));
   inForm = chosen;
   return saved;
+});
+
+onSubmit("issue-key", async ({ name, expires }, tenant) => {
+  const { key } = await api(`${path(tenant)}/keys`, "POST", { name: name.value.trim() || null, expires_at: expires.value || null });
+  await drawKeys(tenant);
+  return `Copy this key of ${tenant} now, since it is never shown again: ${key}`;
 });
 
 onSubmit("purge", async ({ scope, id }, tenant) => {

@@ -9,6 +9,7 @@ use ragweir_protocol::LIVE_HEADER;
 use super::pairs::headers;
 use crate::headers::Headers;
 use crate::request::Incoming;
+use crate::telemetry::REQUEST_ID_HEADER;
 use crate::worker::BodyEdit;
 
 /// The request of whichever stream is the effective context.
@@ -59,8 +60,10 @@ fn set_length(length: usize) {
 
 /// Editing a header makes Envoy choose its route again.
 pub fn divert(token: &str, has_body: bool) {
-    // Envoy needs the first to route at all, and its access log shows the others.
-    const KEPT: [&str; 4] = [
+    // Envoy needs the first to route at all, and logs and spans show the others.
+    const KEPT: [&str; 6] = [
+        REQUEST_ID_HEADER,
+        "traceparent",
         "x-forwarded-proto",
         "x-forwarded-for",
         "x-request-id",

@@ -12,6 +12,7 @@ use crate::host::{Filter, StreamId};
 use crate::policy::Policy;
 use crate::policy::gateway::GATEWAY_VARIABLE;
 use crate::request::NAME_ROUTES_VARIABLE;
+use crate::telemetry::COLLECTOR_VARIABLES;
 use crate::worker::{FleetClock, HashSecret, ITINERARY_PROPERTY, Setup};
 
 pub struct Shared {
@@ -24,6 +25,7 @@ pub struct Shared {
     counted: Cell<bool>,
     pub names_routes: bool,
     pub has_live_streams: bool,
+    pub reports_requests: bool,
     names_backends: bool,
 }
 
@@ -53,7 +55,8 @@ impl Shared {
         // A queue wakes only the last context that registered its name.
         let queue = hostcalls::register_shared_queue(&format!("ragweir.{seed:x}"));
         let has_live_streams = policy.has_live_streams();
-        let names_backends = policy.names_backends();
+        let (names_backends, reports_requests) =
+            (policy.names_backends(), policy.reports_requests());
         let bridge_secret = wasi::variable(SECRET_VARIABLE);
         let filter = Filter::new(
             policy,
@@ -61,6 +64,7 @@ impl Shared {
                 random_seed: seed,
                 hash_secret: secret,
                 bridge_secret: bridge_secret.as_deref(),
+                collector_variables: COLLECTOR_VARIABLES.map(wasi::variable),
                 memory: siblings::memory(),
                 gateway_memory: Rc::new(SharedData),
                 own_clock: FleetClock::new(wasi::date(), wasi::now()),
@@ -73,6 +77,7 @@ impl Shared {
             census,
             counted: Cell::new(false),
             has_live_streams,
+            reports_requests,
             names_backends,
             names_routes: names_backends || wasi::variable(NAME_ROUTES_VARIABLE).is_some(),
         })

@@ -11,10 +11,12 @@ use super::current::{Current, buffer};
 use super::pairs::{headers, send};
 use super::shared::Shared;
 use super::wasi;
+use crate::api_keys::TENANT_HEADER;
 use crate::headers::Headers;
 use crate::host::{ChunkAction, HeadersAction, RequestAction, StreamId};
 use crate::request::{Incoming, ROUTE_HEADER, destination};
-use crate::worker::LogFields;
+use crate::telemetry::REQUEST_ID_HEADER;
+use crate::time::Time;
 
 /// A body that is edited in place must fit Envoy's buffer limit, which is 1 MiB unless it is set.
 const LARGEST_EDIT: usize = 1_000_000;
@@ -22,11 +24,25 @@ const LARGEST_EDIT: usize = 1_000_000;
 pub struct Stream {
     id: StreamId,
     shared: Rc<Shared>,
+    /// These two are kept only if requests are reported.
+    began: Option<Time>,
+    first_byte: Option<Time>,
 }
 
 impl Stream {
     pub fn new(id: StreamId, shared: Rc<Shared>) -> Self {
-        Self { id, shared }
+        Self {
+            id,
+            shared,
+            began: None,
+            first_byte: None,
+        }
+    }
+
+    fn note_first_byte(&mut self) {
+        if self.began.is_some() {
+            self.first_byte.get_or_insert_with(wasi::now);
+        }
     }
 
     fn is_followed(&self) -> bool {
@@ -104,11 +120,11 @@ impl Stream {
         Action::Continue
     }
 
-    fn end(&self) -> Option<LogFields> {
-        self.is_followed().then(|| {
+    fn end(&self) {
+        if self.is_followed() {
             self.shared
-                .with(|filter| filter.stream_ended(wasi::now(), self.id, &Current))
-        })??
+                .with(|filter| filter.stream_ended(wasi::now(), self.id, &Current));
+        }
     }
 }
 
@@ -125,6 +141,7 @@ fn obey(action: Option<RequestAction>) -> Action {
 
 impl HttpContext for Stream {
     fn on_http_request_headers(&mut self, _: usize, ended: bool) -> Action {
+        self.began = self.shared.reports_requests.then(wasi::now);
         // Only the filter may send a request to the relay.
         if self.shared.has_live_streams && Current.header(LIVE_HEADER).is_some() {
             _ = hostcalls::remove_map_value(MapType::HttpRequestHeaders, LIVE_HEADER);
@@ -138,6 +155,15 @@ impl HttpContext for Stream {
             .with(|filter| filter.request_headers(wasi::now, self.id, &Current, ended));
         let (action, edits) = opened.unzip();
         let edits = edits.unwrap_or_default();
+        if let Some(RequestAction::Reply(_)) = action {
+            return obey(action);
+        }
+        for name in edits.removed {
+            _ = hostcalls::remove_map_value(MapType::HttpRequestHeaders, name);
+        }
+        if let Some(tenant) = edits.tenant {
+            _ = hostcalls::set_map_value(MapType::HttpRequestHeaders, TENANT_HEADER, Some(&tenant));
+        }
         if edits.drops_length {
             _ = hostcalls::remove_map_value(MapType::HttpRequestHeaders, "content-length");
         }
@@ -160,7 +186,10 @@ impl HttpContext for Stream {
     }
 
     fn on_http_response_headers(&mut self, _: usize, ended: bool) -> Action {
-        if !self.is_followed() {
+        if ended {
+            self.note_first_byte();
+        }
+        if !self.is_followed() && self.began.is_none() {
             return Action::Continue;
         }
         let map = MapType::HttpResponseHeaders;
@@ -188,6 +217,7 @@ impl HttpContext for Stream {
     }
 
     fn on_http_response_body(&mut self, size: usize, ended: bool) -> Action {
+        self.note_first_byte();
         self.response_body(Some(size), ended)
     }
 
@@ -195,24 +225,18 @@ impl HttpContext for Stream {
         self.response_body(None, true)
     }
 
+    /// Envoy calls it also for a request that an earlier filter has answered.
     fn on_log(&mut self) {
-        let Some(logged) = self.end() else {
-            return;
-        };
-        let tokens = [logged.tokens.charged, logged.tokens.saved].map(|tokens| tokens.to_string());
-        let [charged, saved] = tokens.each_ref().map(|tokens| Some(&**tokens));
-        let fields = [
-            ("ragweir_tenant", logged.tenant.as_deref()),
-            ("ragweir_outcome", logged.outcome.map(<&str>::from)),
-            (
-                "ragweir_reason",
-                logged.outcome.map(|outcome| outcome.reason()),
-            ),
-            ("ragweir_tokens_charged", charged),
-            ("ragweir_tokens_saved", saved),
-        ];
-        for (name, value) in fields {
-            if let Some(value) = value {
+        self.end();
+        if self.shared.reports_requests {
+            let first_byte = self
+                .first_byte
+                .zip(self.began)
+                .map(|(at, began)| at.since(began));
+            let properties = self
+                .shared
+                .with(|filter| filter.report(self.id, first_byte, &Current));
+            for (name, value) in properties.unwrap_or_default() {
                 _ = hostcalls::set_property(vec![name], Some(value.as_bytes()));
             }
         }
@@ -223,13 +247,21 @@ impl Context for Stream {
     /// A stream that Envoy recreates for an internal redirect is not logged first.
     fn on_done(&mut self) -> bool {
         self.end();
+        if self.shared.reports_requests {
+            self.shared.quietly(|filter| filter.take_record(self.id));
+        }
         true
     }
 }
 
 fn replace_response_headers(head: &Headers) {
+    let id = hostcalls::get_map_value_bytes(MapType::HttpResponseHeaders, REQUEST_ID_HEADER)
+        .ok()
+        .flatten();
+    let id = id.as_deref().filter(|_| !head.has(REQUEST_ID_HEADER));
     let named = head
         .iter()
+        .chain(id.map(|id| (REQUEST_ID_HEADER.as_bytes(), id)))
         .filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, value)));
     _ = hostcalls::set_map_bytes(MapType::HttpResponseHeaders, named.collect());
 }

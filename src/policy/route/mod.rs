@@ -61,11 +61,14 @@ pub struct Route {
     pub matcher: Matcher,
     pub mode: Mode,
     pub tenant: Source,
+    pub user: Option<Source>,
     /// Only if one of the route's limits has plans.
     pub plan: Option<Source>,
     pub credentials: Credentials,
     /// Something before ragweir has checked the client, and set its tenant.
     pub is_authenticated: bool,
+    /// Some route of the policy takes them.
+    pub withholds_issued_keys: bool,
     /// `None` if neither the policy nor the gateway says where it goes.
     pub lineup: Option<Rc<Lineup>>,
     /// Only with several backends.
@@ -80,7 +83,7 @@ pub struct Route {
     pub only_guards: bool,
     /// A shadow route holds no request, so this one guards the account and chooses the backend in its place.
     pub guard: Option<Rc<Self>>,
-    /// The places in the body that the tenant, the plan, the affinity and limits' `per` come from.
+    /// The places in the body that the tenant, the user, the plan, the affinity and limits' `per` come from.
     pub guarded_pointers: Vec<Pointer>,
     pub guarded_paths: Rc<Paths>,
     pub api: Api,
@@ -126,6 +129,7 @@ impl Route {
         let per = self.limits.iter().filter_map(|limit| limit.per.as_ref());
         [&self.tenant]
             .into_iter()
+            .chain(&self.user)
             .chain(&self.plan)
             .chain(per)
             .chain(cache)
@@ -186,7 +190,14 @@ impl Route {
         })
     }
 
-    fn check_params(&self, at: &Location) -> Result<(), Fault> {
+    fn check_sources(&self, at: &Location) -> Result<(), Fault> {
+        at.require(
+            self.sources()
+                .skip(1)
+                .all(|source| *source != Source::ApiKey),
+            "`api_key` can name only the tenant",
+            "write `caller` to tell a tenant's keys apart",
+        )?;
         // A limit may be shared with routes that have the parameter; here its requests share a bucket.
         let optional = |source: &Source| {
             let mut per = self.limits.iter().filter_map(|limit| limit.per.as_ref());

@@ -46,6 +46,8 @@ pub struct WrittenRoute {
     matcher: Matcher,
     /// Where this route's tenant comes from. Default: the policy's `tenant`.
     tenant: Option<Source>,
+    /// Where this route's end user comes from. Default: the policy's `user`.
+    user: Option<Source>,
     /// The preset for the API that the backend speaks. Without it, a route that has the key to OpenAI's or
     /// Anthropic's API passes only calls that are free. Default: `json`.
     api: Option<Api>,
@@ -97,8 +99,10 @@ pub struct WrittenRoute {
 /// What the policy as a whole gives each route.
 pub struct Surroundings<'a> {
     pub tenant: Option<&'a Source>,
+    pub user: Option<&'a Source>,
     pub authentication: Option<&'a Authentication>,
     pub is_authenticated: bool,
+    pub has_issued_keys: bool,
     pub shared_objects: SharedObjects,
     pub plan: Option<&'a Source>,
     pub credentials: &'a Credentials,
@@ -137,6 +141,11 @@ impl WrittenRoute {
             guard,
             ..self.with_account(account, index, served, around)?
         })
+    }
+
+    /// `usual` is the policy's `tenant`.
+    pub fn takes_issued_keys(&self, usual: Option<&Source>) -> bool {
+        self.tenant.as_ref().or(usual) == Some(&Source::ApiKey)
     }
 
     pub fn choice(&self) -> Choice<'_> {
@@ -201,6 +210,7 @@ impl WrittenRoute {
             name: self.name.clone(),
             matcher: self.matcher.clone(),
             tenant: self.tenant.clone(),
+            user: None,
             api: self.api,
             backends: None,
             fallback: None,
@@ -369,6 +379,7 @@ impl WrittenRoute {
             name: self.name,
             api,
             is_authenticated: around.is_authenticated || tenant.is_verified(),
+            withholds_issued_keys: around.has_issued_keys,
             lineup: served.lineup.clone(),
             affinity,
             objects: tracks_objects.then(|| around.shared_objects.named()),
@@ -399,6 +410,7 @@ impl WrittenRoute {
             matcher: self.matcher,
             mode: self.mode,
             tenant,
+            user: self.user.or(around.user.cloned()).filter(|_| !only_guards),
             plan: around.plan.filter(|_| planned).cloned(),
             credentials: around.credentials.clone(),
             question: self.question,
@@ -421,14 +433,17 @@ impl WrittenRoute {
         {
             route.calls.hides_usage.clear();
         }
-        route.check_params(&at)?;
+        route.check_sources(&at)?;
         route.digest = route.fingerprint();
         let per = route.limits.iter().filter_map(|limit| limit.per.as_ref());
         let guarded = per
             .chain([&route.tenant])
             .chain(&route.plan)
             .filter(|_| !is_exempt);
-        for source in guarded.chain(route.affinity.as_ref().and_then(Affinity::source)) {
+        for source in guarded
+            .chain(&route.user)
+            .chain(route.affinity.as_ref().and_then(Affinity::source))
+        {
             if let Source::Body(pointer) = source {
                 route.guarded_pointers.push(pointer.clone());
             }

@@ -62,6 +62,11 @@ impl Accounts {
         self.clock = clock.unwrap_or(self.clock);
     }
 
+    /// Since 1970, on the fleet's clock.
+    pub fn date_ms(&self, at: Time) -> u64 {
+        self.clock.ms_at(at)
+    }
+
     pub fn everyone(&self) -> Rc<str> {
         self.everyone.clone()
     }
@@ -82,10 +87,29 @@ impl Accounts {
 
     pub fn count(&mut self, route: &Route, tenant: &Rc<str>, entry: &UsageEntry<'_>, at: Time) {
         // A request that is refused before its body is read may have no tenant yet.
-        if route.mode.rules().counts_for_tenant && !route.only_guards && !tenant.is_empty() {
-            let (at, policy) = (Moment::at(at, self.clock), self.policy.clone());
-            let prices = route.is_priced(entry.model).then_some(&policy.prices);
+        if route.only_guards || tenant.is_empty() {
+            return;
+        }
+        let (at, policy) = (Moment::at(at, self.clock), self.policy.clone());
+        let prices = route.is_priced(entry.model).then_some(&policy.prices);
+        if route.mode.rules().counts_for_tenant {
             self.tally(tenant).count(at, route.index, entry, prices);
+        } else {
+            let entry = UsageEntry {
+                plan: None,
+                user: None,
+                ..*entry
+            };
+            self.tally(&self.everyone())
+                .count(at, route.index, &entry, prices);
+        }
+    }
+
+    /// The budget has refused a call until its period ends.
+    pub fn note_spent(&mut self, owner: &Rc<str>, budget: &BucketRef, at: Time) {
+        if budget.limit.warn_at.is_some() {
+            let refusal = Use::of_refusal(budget, Moment::at(at, self.clock));
+            self.tally(owner).use_budget(refusal);
         }
     }
 

@@ -5,17 +5,20 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use ragweir_protocol::{
-    Amount, BudgetUse, Consumption, Counts, HoldCosts, Note, OTHER_MODELS, ObjectChange, Period,
-    Settlement, UsageRow,
+    Amount, BudgetUse, Consumption, Counts, HoldCosts, Note, OTHERS, ObjectChange, Period,
+    Settlement, UsageRow, UserUsage,
 };
 
-use crate::policy::{Policy, Price, Prices};
+use crate::policy::{Mode, Policy, Price, Prices};
+use crate::telemetry::RequestRecord;
 use crate::time::Time;
 use crate::worker::limits::BucketRef;
 use crate::worker::link::FleetClock;
 
 /// Clients choose models' names, and each row is searched on every hit.
 const MOST_ROWS: usize = 64;
+/// Between two settlements, over all rows.
+const MOST_USERS: usize = 1024;
 const MOST_NOTES: usize = 64;
 const MOST_USES: usize = 4096;
 const MOST_OBJECTS: usize = 16_384;
@@ -42,6 +45,7 @@ impl Moment {
 pub struct UsageEntry<'a> {
     /// The one that its request named.
     pub plan: Option<&'a Rc<str>>,
+    pub user: Option<&'a Rc<str>>,
     pub model: &'a str,
     pub asked_model: &'a str,
     pub requests: u64,
@@ -49,6 +53,7 @@ pub struct UsageEntry<'a> {
     pub refused: u64,
     /// By a call.
     pub used: Option<&'a Counts>,
+    pub is_estimate: bool,
     /// By a hit.
     pub saved: Option<&'a Consumption>,
 }
@@ -61,11 +66,34 @@ impl<'a> UsageEntry<'a> {
             ..Self::default()
         }
     }
+
+    /// Without `prices`, nothing has a price.
+    pub fn add_to(&self, record: &mut RequestRecord, prices: Option<&Prices>) {
+        self.add_counts_to(&mut record.counts);
+        record.is_estimate |= self.is_estimate || record.counts.estimated_spend > Amount::ZERO;
+        if record.model.is_none() && !self.model.is_empty() {
+            record.model = Some(self.model.into());
+        }
+        for line in self.saved.iter().flat_map(|saved| saved.lines()) {
+            let price = prices.and_then(|prices| prices.of(&line.model, &line.asked_model));
+            record.counts.saved +=
+                Amount::of_trillionths(price.map_or(0, |price| price.of(line).total));
+        }
+    }
+
+    /// All but what it has saved.
+    fn add_counts_to(&self, counts: &mut Counts) {
+        counts.requests += self.requests;
+        counts.hits += self.hits;
+        counts.refused += self.refused;
+        self.used.inspect(|&&used| *counts += used);
+    }
 }
 
 #[derive(Default)]
 pub struct Tally {
     rows: Vec<Row>,
+    users: usize,
     uses: BTreeMap<(Bytes, u64), Use>,
     notes: Vec<Noted>,
     released: Vec<u64>,
@@ -84,6 +112,26 @@ struct Row {
     counts: Counts,
     /// In trillionths.
     saved: u128,
+    users: BTreeMap<Rc<str>, Counts>,
+}
+
+impl Row {
+    /// In trillionths.
+    fn price_of(&mut self, consumption: &Consumption, prices: &Prices) -> u128 {
+        let of_line = |line: &Consumption| {
+            let look_up = || prices.of(&line.model, &line.asked_model).cloned();
+            let price = match *self.model == *line.model && *self.asked_model == *line.asked_model {
+                true => self.price.get_or_insert_with(look_up).clone(),
+                false => look_up(),
+            };
+            price.map_or(0, |price| price.of(line).total)
+        };
+        consumption
+            .lines()
+            .iter()
+            .map(of_line)
+            .fold(0, u128::saturating_add)
+    }
 }
 
 /// An amount that is spent or held of one budget.
@@ -93,6 +141,8 @@ pub struct Use {
     period: Period,
     /// The budget's, if the fleet is to hear when it is nearly spent.
     size: Option<Amount>,
+    warn_at: Option<Amount>,
+    has_refused: bool,
     amount: Amount,
 }
 
@@ -104,7 +154,20 @@ impl Use {
             period: budget.period(),
             // A tenant could make up values of a `per` until every other's budget was forgotten.
             size: budget.limit.per.is_none().then_some(budget.quota.budget),
+            warn_at: budget
+                .limit
+                .warn_at
+                .map(|portion| portion.of_amount(budget.quota.budget)),
+            has_refused: false,
             amount,
+        }
+    }
+
+    /// Says that the budget has refused a call until its period ends.
+    pub fn of_refusal(budget: &BucketRef, at: Moment) -> Self {
+        Self {
+            has_refused: true,
+            ..Self::new(budget, Amount::ZERO, at)
         }
     }
 
@@ -115,6 +178,8 @@ impl Use {
             at_ms: self.began.0,
             amount: self.amount,
             size: self.size,
+            warn_at: self.warn_at,
+            has_refused: self.has_refused,
         }
     }
 }
@@ -155,23 +220,27 @@ impl Tally {
     ) {
         self.plan = entry.plan.cloned().or(self.plan.take());
         let names = (entry.model, entry.asked_model);
+        let has_room = self.users < MOST_USERS;
         let Some(row) = self.row(at, route, names) else {
             return;
         };
-        row.counts.requests += entry.requests;
-        row.counts.hits += entry.hits;
-        row.counts.refused += entry.refused;
-        entry.used.inspect(|&&used| row.counts += used);
-        let Some((saved, prices)) = entry.saved.zip(prices) else {
-            return;
-        };
-        for line in saved.lines() {
-            let look_up = || prices.of(&line.model, &line.asked_model).cloned();
-            let price = match *row.model == *line.model && *row.asked_model == *line.asked_model {
-                true => row.price.get_or_insert_with(look_up).clone(),
-                false => look_up(),
+        let saved = entry
+            .saved
+            .zip(prices)
+            .map_or(0, |(saved, prices)| row.price_of(saved, prices));
+        entry.add_counts_to(&mut row.counts);
+        row.saved = row.saved.saturating_add(saved);
+        if let Some(user) = entry.user {
+            let is_known = row.users.contains_key(user);
+            let user = if is_known || has_room {
+                user.clone()
+            } else {
+                OTHERS.into()
             };
-            row.saved = (row.saved).saturating_add(price.map_or(0, |price| price.of(line).total));
+            let counts = row.users.entry(user).or_default();
+            entry.add_counts_to(counts);
+            counts.saved += Amount::of_trillionths(saved);
+            self.users += usize::from(!is_known);
         }
     }
 
@@ -186,7 +255,7 @@ impl Tally {
         };
         let mut place = find(&self.rows, names);
         let is_full = place.is_none() && self.rows.len() >= MOST_ROWS;
-        let names = if is_full { (OTHER_MODELS, "") } else { names };
+        let names = if is_full { (OTHERS, "") } else { names };
         if is_full {
             // In an outage of days, the route's last row takes the rest.
             let is_last_resort = self.rows.len() >= 8 * MOST_ROWS;
@@ -207,6 +276,7 @@ impl Tally {
                 price: None,
                 counts: Counts::default(),
                 saved: 0,
+                users: BTreeMap::new(),
             });
             self.rows.len() - 1
         });
@@ -231,7 +301,14 @@ impl Tally {
         );
         match self.uses.get_mut(&key) {
             Some(earlier) => {
-                (earlier.amount, earlier.size) = (earlier.amount + used.amount, used.size)
+                let has_refused =
+                    used.has_refused || (earlier.has_refused && earlier.size == used.size);
+                *earlier = Use {
+                    began: earlier.began,
+                    amount: earlier.amount + used.amount,
+                    has_refused,
+                    ..used
+                };
             }
             None if has_room => _ = self.uses.insert(key, used),
             None => return false,
@@ -300,6 +377,14 @@ impl Tally {
                 saved: Amount::of_trillionths(row.saved),
                 ..row.counts
             },
+            users: row
+                .users
+                .iter()
+                .map(|(user, &counts)| UserUsage {
+                    user: user.to_string(),
+                    counts,
+                })
+                .collect(),
         };
         let costs = |costs: &Vec<Use>| HoldCosts {
             costs: costs.iter().map(Use::to_message).collect(),
@@ -311,13 +396,25 @@ impl Tally {
             cause: noted.cause.to_string(),
             count: noted.count,
         };
+        let is_shadows = |row: &&Row| {
+            policy
+                .routes
+                .get(row.route)
+                .is_some_and(|route| route.mode == Mode::Shadow)
+        };
         Settlement {
+            shadow_rows: self.rows.iter().filter(is_shadows).map(row).collect(),
             released: self.released.clone(),
             renewed: self.renewed.keys().copied().collect(),
             renewed_costs: self.renewed.values().map(costs).collect(),
             objects: self.objects.clone(),
             uses: self.uses.values().map(Use::to_message).collect(),
-            rows: self.rows.iter().map(row).collect(),
+            rows: self
+                .rows
+                .iter()
+                .filter(|row| !is_shadows(row))
+                .map(row)
+                .collect(),
             notes: self.notes.iter().map(note).collect(),
             plan: self.plan.as_deref().unwrap_or_default().to_owned(),
             ..Settlement::default()

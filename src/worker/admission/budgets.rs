@@ -81,6 +81,7 @@ impl Step for BudgetHold {
             _ => &[],
         };
         let (now, mode) = (gate.services.now, gate.order.info.route.outage.mode);
+        let owner = self.owner(gate);
         // Claims that fit stay open until `close`, even if another does not.
         let admit = |(index, claim): (usize, &mut Claim)| {
             let told = match balances.get(index) {
@@ -88,7 +89,13 @@ impl Step for BudgetHold {
                 None if mode == OutageMode::Allow => Told::NoLimit,
                 None => Told::Nothing,
             };
-            gate.guards.balances.admit(claim, told, now).err()
+            let over = gate.guards.balances.admit(claim, told, now).err()?;
+            if over.resets_in.is_some() {
+                gate.services
+                    .accounts
+                    .note_spent(&owner, &claim.budget, now);
+            }
+            Some(over)
         };
         let refusals = self.claims.iter_mut().enumerate().filter_map(admit);
         if let Some(over) = refusals.max_by_key(|over| over.resets_in) {

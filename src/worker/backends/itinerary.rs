@@ -59,6 +59,11 @@ impl Itinerary {
         self.stops.get(self.answered.unwrap_or(0))
     }
 
+    /// How many backends have been asked, as far as that is known.
+    pub fn attempts(&self) -> usize {
+        self.answered.unwrap_or(0) + 1
+    }
+
     /// `None` if the response does not say who gave it, or is not the first.
     pub(super) fn arrive(&mut self, headers: &Headers) -> Option<Journey<'_>> {
         let place = match self.lineup.has_several() {

@@ -13,6 +13,7 @@ use self::delivery::Delivery;
 pub use self::pace::Paces;
 use super::admission::{Close, Permit, Verdict};
 use super::backends::{Itinerary, Preference};
+use super::effect::RequestId;
 use super::event::{CallEvent, Departure, Fill, LiveEvent, Order, RequestEvent, Resolution};
 use super::fill;
 use super::guards::Facilities;
@@ -90,6 +91,14 @@ impl Call {
         &self.order.info
     }
 
+    pub fn client(&self) -> Option<RequestId> {
+        self.order.client()
+    }
+
+    pub fn is_sent(&self) -> bool {
+        matches!(self.state, State::Sent)
+    }
+
     pub fn is_live(&self) -> bool {
         matches!(self.delivery, Delivery::Live(_))
     }
@@ -142,6 +151,12 @@ impl Call {
                     self.order.outcome = Outcome::Bypass(Bypass::Outage);
                 }
                 self.order.itinerary = self.choose_backends(with.services);
+                if let Some(request) = self.order.client() {
+                    with.services
+                        .report
+                        .journal
+                        .call(request, self.order.itinerary.as_ref(), None);
+                }
                 self.delivery = Delivery::send(&mut self.order, with.services);
                 self.sent = with.services.now;
                 State::Sent

@@ -8,12 +8,12 @@ use ragweir_protocol::{
 };
 
 use crate::answer::{Cost, Watcher};
+use crate::telemetry::Tokens;
 use crate::worker::accounts::UsageEntry;
 use crate::worker::admission::Used;
 use crate::worker::backends::Itinerary;
 use crate::worker::event::Order;
 use crate::worker::limits::MOST_USED;
-use crate::worker::report::Tokens;
 use crate::worker::services::Services;
 
 /// The most that models generate, for a request that names no maximum.
@@ -65,9 +65,17 @@ pub fn count(
         let entry = UsageEntry {
             plan: order.charges.plan(),
             used: Some(&counts),
+            is_estimate,
+            user: info.user.as_ref().filter(|_| order.client().is_some()),
             ..UsageEntry::of_model(line)
         };
-        (services.accounts).count(&info.route, &info.tenant, &entry, order.began);
+        services.count(
+            order.client(),
+            &info.route,
+            &info.tenant,
+            &entry,
+            order.began,
+        );
     }
     services.accounts.hurry(&info.tenant);
     let (client, charged) = (order.client(), Tokens::charged(tokens));

@@ -59,7 +59,10 @@ impl Lane {
             | Command::PlaceHold(_)
             | Command::Settlement(_)
             | Command::OpenStream(_) => Self::Small,
-            Command::Settings(_) | Command::Announce(_) | Command::Publish(_) => Self::Aside,
+            Command::Settings(_)
+            | Command::Keys(_)
+            | Command::Announce(_)
+            | Command::Publish(_) => Self::Aside,
             Command::Sync(())
             | Command::Correct(_)
             | Command::Release(_)

@@ -8,13 +8,13 @@ use crate::memory::LARGE_REPLY;
 use crate::outcome::{Outcome, Overload, Refusal, Staleness};
 use crate::policy::{OnWaitTimeout, Route};
 use crate::reply::{self, Replayed, Reply};
+use crate::telemetry::Tokens;
 use crate::worker::accounts::UsageEntry;
 use crate::worker::cache::Vouched;
 use crate::worker::effect::{Decision, RequestId};
 use crate::worker::event::Resolution;
 use crate::worker::guards::Facilities;
 use crate::worker::limits::{Charges, Closing};
-use crate::worker::report::Tokens;
 use crate::worker::services::Services;
 
 /// What `Cache-Status` says of a backend that this request did not call, and that keeps failing.
@@ -24,6 +24,7 @@ pub struct Client<'a> {
     pub id: RequestId,
     pub route: &'a Route,
     pub tenant: &'a Rc<str>,
+    pub user: Option<&'a Rc<str>>,
     /// The one that it asked for, if that is known.
     pub model: &'a str,
     pub time_in_queue: Option<Duration>,
@@ -35,6 +36,7 @@ impl<'a> Client<'a> {
             id,
             route,
             tenant,
+            user: None,
             model: "",
             time_in_queue: None,
         }
@@ -139,6 +141,7 @@ impl<'a> Client<'a> {
         let mut entry = UsageEntry {
             plan: charges.plan(),
             model: self.model,
+            user: self.user,
             requests: 1,
             ..UsageEntry::default()
         };
@@ -164,9 +167,7 @@ impl<'a> Client<'a> {
         } else {
             with.guards.count_request(charges, self.tenant, services);
         }
-        services
-            .accounts
-            .count(self.route, self.tenant, &entry, services.now);
+        services.count(Some(self.id), self.route, self.tenant, &entry, services.now);
     }
 
     fn replay(

@@ -33,7 +33,8 @@ pub fn take_in(
     let tenant = (asked.tenant())
         .inspect_err(|&refusal| deny(id, route, &without_tenant(asked, refusal), services))
         .ok()?;
-    services.report.arrived(id, Some(&tenant));
+    let user = asked.user();
+    services.report.arrived(id, &tenant, user.as_ref());
     // If the settings are old, the request is checked once they have come.
     let is_informed = with.guards.refresh_settings(services);
     let holder = services.token();
@@ -59,11 +60,20 @@ pub fn take_in(
             return Err(Resolution::Answer(hit, Outcome::Hit(Tier::Local)));
         }
         let pool = &services.capacity.memory.saved_requests;
-        RequestInfo::new(arrival, asked, &charges, pool).map_err(Resolution::Denied)
+        RequestInfo::new(arrival, user.clone(), asked, &charges, pool).map_err(Resolution::Denied)
     };
     match read() {
-        Ok(info) => return Some(Request::new(id, info, charges, is_informed)),
-        Err(resolution) => Client::unread(id, route, &tenant).reply(resolution, &mut charges, with),
+        Ok(info) => {
+            if let Some(record) = with.services.report.journal.of(id) {
+                record.asked_model = info.model.clone().filter(|model| !model.is_empty());
+            }
+            return Some(Request::new(id, info, charges, is_informed));
+        }
+        Err(resolution) => Client {
+            user: user.as_ref(),
+            ..Client::unread(id, route, &tenant)
+        }
+        .reply(resolution, &mut charges, with),
     }
     None
 }
@@ -97,13 +107,12 @@ pub fn known_refusal(
 /// For a request whose tenant is not known.
 pub fn deny(id: RequestId, route: &Route, denial: &Denial, services: &mut Services) {
     let (outcome, reply) = (Outcome::Refused(denial.kind().1), Reply::denied(denial));
-    services.report.arrived(id, None);
     services.report.outcome(id, route, outcome, services.now);
     services.mail.decide(id, Decision::Reply(reply));
 }
 
 pub fn refuse_body(id: RequestId, route: &Route, tenant: &Rc<str>, with: &mut Facilities<'_>) {
-    with.services.report.arrived(id, Some(tenant));
+    with.services.report.arrived(id, tenant, None);
     let overloaded = Resolution::Overloaded(Overload::Bodies);
     Client::unread(id, route, tenant).reply(overloaded, &mut Charges::none(tenant), with);
 }

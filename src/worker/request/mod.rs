@@ -119,7 +119,7 @@ impl Request {
         };
         if let Some(resolution) = self.resolution.take() {
             let model = self.info.model.as_deref().unwrap_or_default();
-            let client = Client { model, time_in_queue: self.time_in_queue, ..Client::unread(self.id, &self.info.route, &self.info.tenant) };
+            let client = Client { model, user: self.info.user.as_ref(), time_in_queue: self.time_in_queue, ..Client::unread(self.id, &self.info.route, &self.info.tenant) };
             client.reply(resolution, &mut self.charges, with);
         }
     }

@@ -84,9 +84,9 @@ async def test_langchain_is_charged_the_providers_bill(stack, backend):
 
 async def test_googles_client_works_with_the_policy_that_init_writes(stack, backend, tmp_path):
     subprocess.run([DIST / "ragweir", "init", "--api=gemini"], cwd=tmp_path, check=True, capture_output=True)
-    keys = tmp_path / "api-keys.txt"
-    flags = ("--api-keys", keys, "--backend-key=KEY")
-    gateway = await stack.up(tmp_path / "policy.yaml", *flags, env={"KEY": "google-key"}, own_process=True)
+    gateway = await stack.up(
+        tmp_path / "policy.yaml", "--backend-key=KEY", env={"KEY": "google-key"}, own_process=True
+    )
     candidate = {"content": {"parts": [{"text": "A low dam."}], "role": "model"}, "finishReason": "STOP"}
     usage = {
         "promptTokenCount": 6,
@@ -96,7 +96,7 @@ async def test_googles_client_works_with_the_policy_that_init_writes(stack, back
     }
     whole = {"candidates": [candidate], "usageMetadata": usage}
     backend.default = lambda call: sse(event(whole)) if call.path.endswith("alt=sse") else Answer(whole)
-    key = keys.read_text().split("acme=")[1].strip()
+    key = (await gateway.api("tenants/acme/keys", {}, "POST"))["key"]
     assert await run("bill", "google_chat.py", f"http://{gateway.listen}", key) == "A low dam.\n" * 4
     assert [call.headers["x-goog-api-key"] for call in backend.calls] == ["google-key"] * 2
     [row] = await Customer(gateway, "acme").rows(4)

@@ -56,8 +56,11 @@ def stand_ins(name, label, authorities):
             "files": {"/dist": DIST, "/etc/ssl/certs/ca-certificates.crt": authorities},
         },
         "DEBIAN_IMAGE": {"programs": {}, "linked_by": [DIST / "ragweir-bridge"]},
-        "ENVOY_IMAGE": {"programs": {"envoy": shutil.which("envoy")}},
-        "REDIS_IMAGE": {"programs": {"redis-server": shutil.which("redis-server")}},
+        "ENVOY_IMAGE": {"programs": {}, "files": {"/usr/local/bin/envoy": shutil.which("envoy")}},
+        "REDIS_IMAGE": {
+            "programs": {"redis-server": shutil.which("redis-server")},
+            "linked_by": [DIST / "ragweir", shutil.which("envoy")],
+        },
         "PYTHON_IMAGE": {
             "programs": {"python3": sys.executable},
             "files": library,

@@ -1,4 +1,4 @@
-"""The bridge's chart, as real Helm renders it."""
+"""The chart, as real Helm renders it."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import subprocess
 from tempfile import TemporaryDirectory
 
 import yaml
-from harness import ROOT
+from harness import ROOT, policy
 
 CHART = ROOT / "helm/ragweir-bridge"
 IMAGE = "registry.example.com/ragweir-bridge:1"
@@ -23,6 +23,8 @@ EVERY_VALUE = {
         "RAGWEIR_ENCRYPTION_KEY": f"{'ab' * 32},{'cd' * 32}",
         "RAGWEIR_EMBEDDINGS": "https://embeddings.example.com/v1/embeddings?key=hunter2",
         "RAGWEIR_EMBEDDINGS_KEY": "hunter2-for-embeddings",
+        "RAGWEIR_WEBHOOK": "http://127.0.0.1:9/hunter2",
+        "RAGWEIR_WEBHOOK_SECRET": "whsec_aHVudGVyMg==",
     },
     "settings": {
         "RAGWEIR_THREADS": 2,
@@ -39,6 +41,9 @@ EVERY_VALUE = {
     "nodeSelector": {"kubernetes.io/os": "linux"},
     "tolerations": [{"key": "gateways", "operator": "Exists", "effect": "NoSchedule"}],
 }
+
+
+GATEWAY = {"image": "registry.example.com/ragweir-gateway:1", "policy": json.dumps(policy(tenant="api_key"))}
 
 
 def helm(*arguments, values, kubeconfig=os.devnull):
@@ -59,7 +64,9 @@ def template(**values):
 
 
 def rendered(**values):
-    """Each object by its kind."""
+    """The first object of each kind."""
     done = template(**values)
     assert done.returncode == 0, done.stderr
-    return {document["kind"]: document for document in yaml.safe_load_all(done.stdout)}
+    return {
+        document["kind"]: document for document in reversed([*filter(None, yaml.safe_load_all(done.stdout))])
+    }

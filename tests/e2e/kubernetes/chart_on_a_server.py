@@ -5,7 +5,7 @@ import shutil
 import uuid
 
 import pytest
-from chart import CHART, EVERY_VALUE, SECRETS, helm
+from chart import CHART, EVERY_VALUE, GATEWAY, SECRETS, helm
 from control_plane import ControlPlane
 from harness import ROOT
 from pod import Pod
@@ -95,7 +95,7 @@ def edited_chart(folder, old, new):
 
 
 def test_helm_finds_no_fault():
-    done = helm("lint", "--strict", CHART, values=EVERY_VALUE)
+    done = helm("lint", "--strict", CHART, values=EVERY_VALUE | {"gateway": GATEWAY})
     assert done.returncode == 0, done.stdout
 
 
@@ -148,6 +148,22 @@ def test_a_changed_secret_replaces_the_pods_one_at_a_time(release):
     assert len(old & set(release.pods())) == 1
     release.report(second, ready=True)
     until("the old pods have gone", lambda: set(release.pods()) == {first, second})
+
+
+def test_gateways_are_admitted_as_restricted_and_a_changed_policy_replaces_them_in_turn(release):
+    gateway = GATEWAY | {"keysSecret": "keys", "tlsSecret": "tls", "serviceType": "LoadBalancer"}
+    values = {"image": "", "existingSecret": "mine", "caSecret": "authorities"}
+    assert "ragweir key add" in release.install(**values, gateway=gateway)
+    old = set(release.await_pods(2))
+    release.report(*old, ready=True)
+
+    release.install(**values, gateway=gateway | {"policy": f"# Changed.\n{gateway['policy']}"})
+    release.await_pods(1, besides=old)
+    assert old < set(release.pods())
+    for spec in release.pods().values():
+        assert release.cluster.get(f"configmap/{spec['volumes'][0]['configMap']['name']}", release.here)[
+            "data"
+        ]
 
 
 def test_a_drain_leaves_one_ready_bridge_but_is_not_held_up_by_an_outage_of_redis(release):

@@ -14,8 +14,12 @@ from rig.processes import Launcher
 
 pytestmark = pytest.mark.timeout(300)
 MANIFESTS = {
-    name: (ROOT / "envoy" / name / "ragweir.yaml").read_text() for name in ("istio", "envoy-gateway")
+    "istio": "envoy/istio/ragweir.yaml",
+    "istio-gateway": "envoy/istio/gateway.yaml",
+    "extension": "envoy/istio/traffic-extension.yaml",
+    "envoy-gateway": "envoy/envoy-gateway/ragweir.yaml",
 }
+MANIFESTS = {name: (ROOT / path).read_text() for name, path in MANIFESTS.items()}
 KINDS = {
     (document["apiVersion"].split("/")[0], document["kind"])
     for manifest in MANIFESTS.values()
@@ -57,20 +61,20 @@ def cluster(tmp_path_factory):
 
 @pytest.mark.parametrize("name", MANIFESTS)
 def test_every_object_is_created(cluster, name):
-    created = cluster.kubectl(*APPLY, text=MANIFESTS[name]).count(" created\n")
+    created = cluster.kubectl(*APPLY, "--dry-run=server", text=MANIFESTS[name]).count(" created ")
     assert created == len(list(yaml.safe_load_all(MANIFESTS[name])))
 
 
 @pytest.mark.parametrize(
     ("name", "right", "wrong", "named"),
     [
-        ("istio", "vmConfig:", "vmConfg:", "vmConfg"),
-        ("istio", "phase: STATS", "phase: STAT", "spec.phase"),
-        ("istio", "oci://", "docker://", "spec.url"),
+        ("extension", "vmConfig:", "vmConfg:", "vmConfg"),
+        ("extension", "phase: STATS", "phase: STAT", "spec.phase"),
+        ("extension", "oci://", "docker://", "spec.wasm.url"),
         ("istio", "subFilter:", "subfilter:", "subfilter"),
         ("envoy-gateway", "hostKeys:", "hostKey:", "hostKey"),
         ("envoy-gateway", "type: Image", "type: HTTP", "spec.wasm[0].code"),
-        ("envoy-gateway", "requestBuffer:", "requestBufer:", "requestBufer"),
+        ("envoy-gateway", "bufferLimit:", "buferLimit:", "buferLimit"),
         ("envoy-gateway", "Timeout: 360s", "Timeout: 360 s", "requestReceivedTimeout"),
         ("envoy-gateway", "http.rbac", "http.rbak", "filterOrder"),
         ("envoy-gateway", "op: add", "op: insert", "operation.op"),

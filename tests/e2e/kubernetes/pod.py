@@ -1,4 +1,4 @@
-"""The real bridge, started from a pod's spec as a kubelet would start it, but on free ports of loopback."""
+"""The real bridge or gateway, started from a pod's spec as by a kubelet, but on free ports of loopback."""
 
 import base64
 import re
@@ -6,14 +6,17 @@ import re
 import httpx
 from harness import DIST, free_port
 
+ENTRYPOINTS = {"bridge": [DIST / "ragweir-bridge"], "gateway": [DIST / "ragweir", "up"]}
+
 
 class Pod:
     def __init__(self, launcher, spec, secrets):
-        """`secrets` are the namespace's Secrets."""
+        """`secrets` are the namespace's Secrets and ConfigMaps."""
         (self.container,) = spec["containers"]
         self._secrets = {
             secret["metadata"]["name"]: {
-                key: base64.b64decode(text).decode() for key, text in secret["data"].items()
+                key: base64.b64decode(text).decode() if secret["kind"] == "Secret" else text
+                for key, text in secret["data"].items()
             }
             for secret in secrets
         }
@@ -21,12 +24,13 @@ class Pod:
             port["containerPort"]: f"127.0.0.1:{free_port()}" for port in self.container["ports"]
         }
         self.environment = self._variables()
+        self._arguments = self.container["args"]
         self._mount(launcher, spec.get("volumes", []))
         arguments = [
-            re.sub(r"^0\.0\.0\.0:(\d+)$", lambda match: self.address(int(match[1])), argument)
-            for argument in self.container["args"]
+            re.sub(r"0\.0\.0\.0:(\d+)$", lambda match: self.address(int(match[1])), argument)
+            for argument in self._arguments
         ]
-        self.process = launcher.run(DIST / "ragweir-bridge", *arguments, env=self.environment)
+        self.process = launcher.run(*ENTRYPOINTS[self.container["name"]], *arguments, env=self.environment)
 
     def address(self, port):
         return self._addresses[port]
@@ -35,7 +39,9 @@ class Pod:
         request = self.container[probe]["httpGet"]
         try:
             return httpx.get(
-                f"http://{self.address(request['port'])}{request['path']}", trust_env=False
+                f"{request.get('scheme', 'http')}://{self.address(request['port'])}{request['path']}",
+                trust_env=False,
+                verify=False,
             ).is_success
         except httpx.TransportError:
             return False
@@ -57,15 +63,20 @@ class Pod:
         return variables
 
     def _mount(self, launcher, volumes):
-        """Writes each mounted file elsewhere, and changes the variables that name it."""
-        sources = {volume["name"]: volume["secret"] for volume in volumes}
+        """Writes each mounted file elsewhere, and changes the variables and arguments that name it."""
+        sources = {volume["name"]: volume.get("secret") or volume.get("configMap") for volume in volumes}
         for mount in self.container.get("volumeMounts", []):
             source = sources[mount["name"]]
-            for item in source["items"]:
-                file = launcher.write(item["path"], self._secrets[source["secretName"]][item["key"]])
-                for name, value in self.environment.items():
-                    if value == f"{mount['mountPath']}/{item['path']}":
-                        self.environment[name] = str(file)
+            files = self._secrets[source.get("secretName") or source["name"]] if source else {}
+            for item in (source or {}).get("items") or [{"key": key, "path": key} for key in files]:
+                inside, file = (
+                    f"{mount['mountPath']}/{item['path']}",
+                    str(launcher.write(item["path"], files[item["key"]])),
+                )
+                self.environment = {
+                    name: value.replace(inside, file) for name, value in self.environment.items()
+                }
+                self._arguments = [argument.replace(inside, file) for argument in self._arguments]
 
 
 def secret(name, keys):

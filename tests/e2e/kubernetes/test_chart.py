@@ -7,13 +7,18 @@ import subprocess
 
 import pytest
 import yaml
-from chart import CHART, EVERY_VALUE, SECRETS, rendered, template
-from harness import DIST, ROOT, ragweir
+from chart import CHART, EVERY_VALUE, GATEWAY, SECRETS, rendered, template
+from harness import DIST, ROOT, policy, ragweir
+from harness.certificates import Certificate
+from harness.client import http_client
 from pod import Pod, secret
 from rig.security import Security
 from rig.servers import Servers
 
-MANIFESTS = [(ROOT / "envoy" / name / "ragweir.yaml").read_text() for name in ("istio", "envoy-gateway")]
+MANIFESTS = [
+    "".join(file.read_text() for file in (ROOT / "envoy" / name).iterdir())
+    for name in ("istio", "envoy-gateway")
+]
 
 
 def pod_template(objects):
@@ -57,6 +62,36 @@ async def test_the_plain_manifest_starts_a_bridge_that_takes_purges_with_the_tok
     assert ragweir(*purge, env={"RAGWEIR_ADMIN_TOKEN": SECRETS["RAGWEIR_ADMIN_TOKEN"]}).returncode == 0
 
 
+async def test_a_gateway_serves_https_with_its_backends_key_and_an_issued_one(stack, backend, tmp_path):
+    certificate = Certificate(tmp_path, "localhost")
+    written = policy(tenant="api_key", backends={"own": {"url": backend.address, "key": "OWN_KEY"}})
+    gateway = GATEWAY | {
+        "policy": json.dumps(written),
+        "keysSecret": "keys",
+        "tlsSecret": "tls",
+        "workers": 1,
+    }
+    secrets = {"RAGWEIR_REDIS": (await stack.redis()).url, "RAGWEIR_ADMIN_TOKEN": "token"}
+    objects = rendered(image="", secrets=secrets, gateway=gateway | {"args": ["--request-log=-"]})
+    tls = secret(
+        "tls", {"tls.crt": certificate.file.read_text(), "tls.key": certificate.key_file.read_text()}
+    )
+    mounted = [objects["Secret"], objects["ConfigMap"], secret("keys", {"OWN_KEY": "sk-own"}), tls]
+    pod = Pod(stack.launcher, pod_template(objects)["spec"], mounted)
+    await pod.process.announced()
+    assert pod.passes("readinessProbe")
+    assert pod.passes("livenessProbe")
+
+    key = ragweir("key", "add", "acme", "--admin", pod.address(9701), env=secrets).stdout.strip()
+    async with http_client() as http:
+        reply = await http.post(f"https://{pod.address(10000)}/v1/ask", json={}, headers={"x-api-key": key})
+    assert (reply.json()["tenant"], backend.calls[0].headers["authorization"]) == ("acme", "Bearer sk-own")
+    await pod.process.until(lambda: reply.headers["ragweir-request-id"] in pod.process.log)
+
+    changed = rendered(image="", secrets=secrets, gateway=gateway | {"policy": GATEWAY["policy"]})
+    assert pod_template(changed)["spec"]["volumes"] != pod_template(objects)["spec"]["volumes"]
+
+
 def test_the_gateways_manifests_name_the_charts_service_whatever_the_release_is_called():
     objects = rendered(existingSecret="mine")
     assert set(objects) == {"Deployment", "Service", "PodDisruptionBudget"}
@@ -73,7 +108,7 @@ def test_the_chart_and_the_manifests_have_the_programs_version():
     about = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert about["version"] == about["appVersion"] == version
     for manifest in MANIFESTS:
-        assert re.findall(r"registry\.example\.com/ragweir:([\w.-]+)", manifest) == [version]
+        assert set(re.findall(r"registry\.example\.com/ragweir:([\w.-]+)", manifest)) == {version}
 
 
 def test_the_chart_takes_each_of_the_bridges_variables_and_keeps_the_hidden_ones_secret():
@@ -100,6 +135,8 @@ def test_secrets_are_only_in_the_secret_and_a_change_to_one_replaces_the_pods():
     ("values", "named"),
     [
         ({"image": ""}, "set `image`"),
+        ({"gateway": {"image": "gateway:1"}}, "`gateway.policy` together"),
+        ({"secrets": SECRETS | {"RAGWEIR_BRIDGE_SECRET": None}}, "RAGWEIR_BRIDGE_SECRET"),
         ({"secrets": {}}, "either `existingSecret` or `secrets`"),
         ({"existingSecret": "mine"}, "not both"),
         ({"replicaCount": 3}, "replicaCount"),

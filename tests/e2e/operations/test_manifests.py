@@ -1,40 +1,48 @@
-"""The policy and the Envoy fragments in the Kubernetes manifests, in real Envoy. No control plane runs."""
+"""The Kubernetes manifests' filters, in real Envoy with each project's kind of listener."""
 
 import functools
+import hashlib
 import itertools
 import json
 
+import jsonpath_ng.ext
 import pytest
 import yaml
-from harness import DIST, ROOT, policy
+from harness import DIST, ROOT, Answer, policy
 
 BRIDGES = "ragweir-bridge.ragweir.svc.cluster.local:9700"
 SECRET = {"RAGWEIR_BRIDGE_SECRET": "a secret"}
-TYPES = "type.googleapis.com/envoy.extensions.filters.http"
+TYPES = "type.googleapis.com/envoy."
 FILTERS = "envoy.filters.http."
 ORIGIN = "https://app.test"
+MODULE = DIST / "ragweir.wasm"
 # Envoy Gateway's default order, from internal/xds/translator/httpfilters.go, of the filters that matter here.
 ENVOY_GATEWAY_GUARDS = ["cors", "ext_authz", "api_key_auth", "basic_auth", "oauth2", "jwt_authn"]
-ENVOY_GATEWAY_ORDER = [*ENVOY_GATEWAY_GUARDS, "buffer", "lua", "wasm", "geoip", "rbac", "ratelimit", "router"]
-# Istio's, from pilot/pkg/networking/core/listener_builder.go. A WasmPlugin goes where its phase is.
+ENVOY_GATEWAY_ORDER = [*ENVOY_GATEWAY_GUARDS, "lua", "wasm", "geoip", "rbac", "ratelimit", "router"]
+# Istio's, from pilot/pkg/networking/core/listener_builder.go. An extension goes where its phase is.
 ISTIO_ORDER = ["ext_authz", "AUTHN", "jwt_authn", "AUTHZ", "rbac", "STATS", "fault", "cors", "router"]
 
 
 @functools.cache
-def specs(folder):
-    documents = yaml.safe_load_all((ROOT / "envoy" / folder / "ragweir.yaml").read_text())
-    return {document["kind"]: document["spec"] for document in documents}
+def specs(file):
+    return {one["kind"]: one["spec"] for one in yaml.safe_load_all((ROOT / "envoy" / file).read_text())}
 
 
-def istio_patches(kind):
-    return [patch for patch in specs("istio")["EnvoyFilter"]["configPatches"] if patch["applyTo"] == kind]
+def istio_patches(file, kind):
+    return [
+        patch for patch in specs(f"istio/{file}")["EnvoyFilter"]["configPatches"] if patch["applyTo"] == kind
+    ]
 
 
-def istio_order():
+def istio_value(file, kind):
+    return istio_patches(file, kind)[0]["patch"]["value"]
+
+
+def istio_order(file):
     """Applies the manifest's patches as Istio does: one after another."""
-    phase = specs("istio")["WasmPlugin"]["phase"]
-    order = ["wasm" if name == phase else name for name in ISTIO_ORDER if name == phase or name.islower()]
-    for patch in istio_patches("HTTP_FILTER"):
+    phase = specs(f"istio/{file}").get("TrafficExtension", {}).get("phase")
+    order = ["ragweir" if name == phase else name for name in ISTIO_ORDER if name == phase or name.islower()]
+    for patch in istio_patches(file, "HTTP_FILTER"):
         matched = patch["match"]["listener"]["filterChain"]["filter"].get("subFilter")
         place = order.index(matched["name"].removeprefix(FILTERS)) if matched else 0
         if patch["patch"]["operation"] == "REMOVE":
@@ -48,67 +56,118 @@ def istio_order():
 def envoy_gateway_order(present):
     """Applies `filterOrder` as Envoy Gateway does: move by move, skipping one that names an absent filter."""
     order = [name for name in ENVOY_GATEWAY_ORDER if name in present]
-    for move in specs("envoy-gateway")["EnvoyProxy"]["filterOrder"]:
-        name, other = (
-            text.removeprefix(FILTERS) for text in (move["name"], move.get("after") or move["before"])
-        )
+    for move in specs("envoy-gateway/ragweir.yaml")["EnvoyProxy"]["filterOrder"]:
+        name, other = (move[field].removeprefix(FILTERS) for field in ("name", "after"))
         if name in order and other in order:
             order.remove(name)
-            order.insert(order.index(other) + ("after" in move), name)
+            order.insert(order.index(other) + 1, name)
     return order
 
 
-def istio():
-    plugin = specs("istio")["WasmPlugin"]
-    added = [patch["patch"]["value"] for patch in istio_patches("HTTP_FILTER") if "value" in patch["patch"]]
-    (cluster,) = istio_patches("CLUSTER")
+def wasm_filter(name, written, code, variables):
+    """Both control planes pass the policy as JSON."""
+    text = {
+        "@type": "type.googleapis.com/google.protobuf.StringValue",
+        "value": json.dumps(written | {"bridge": {"timeout": "5s"}}),
+    }
+    vm = {
+        "runtime": "envoy.wasm.runtime.v8",
+        "code": code,
+        "environment_variables": {"host_env_keys": variables},
+    }
+    config = {"name": "ragweir", "configuration": text, "vm_config": vm}
     return {
-        "policy": plugin["pluginConfig"],
-        "variables": [entry["name"] for entry in plugin["vmConfig"]["env"] if entry["valueFrom"] == "HOST"],
-        "filters": {value["name"].removeprefix(FILTERS): value for value in added},
-        "order": istio_order(),
-        "http1": istio_patches("NETWORK_FILTER")[0]["patch"]["value"]["typed_config"][
-            "http_protocol_options"
-        ],
-        "cluster": cluster["patch"]["value"],
-        "claims_key": "payload",
+        "name": name,
+        "typed_config": {"@type": f"{TYPES}extensions.filters.http.wasm.v3.Wasm", "config": config},
     }
 
 
-def envoy_gateway():
-    kinds = specs("envoy-gateway")
-    (wasm,), (patch,) = kinds["EnvoyExtensionPolicy"]["wasm"], kinds["EnvoyPatchPolicy"]["jsonPatches"]
-    limit = int(kinds["BackendTrafficPolicy"]["requestBuffer"]["limit"].removesuffix("Mi")) << 20
-    buffer = {"@type": f"{TYPES}.buffer.v3.Buffer", "max_request_bytes": limit}
-    ignored = kinds["ClientTrafficPolicy"]["http1"]["ignoredUpgradeTypes"]
-    return {
-        "policy": wasm["config"],
-        "variables": wasm["env"]["hostKeys"],
-        "filters": {"buffer": {"name": "envoy.filters.http.buffer", "typed_config": buffer}},
-        "order": envoy_gateway_order(ENVOY_GATEWAY_ORDER),
-        "http1": {"ignore_http_11_upgrade": [{match["type"].lower(): match["value"]} for match in ignored]},
-        "cluster": patch["operation"]["value"],
-        "claims_key": "the-providers-name",
+def as_istio(file, config, listener, manager, filters):
+    """Its agent fetches the module, and hands Envoy the file."""
+    local = {"local": {"filename": str(MODULE)}}
+    if extension := specs(f"istio/{file}").get("TrafficExtension"):
+        variables = [entry["name"] for entry in extension["wasm"]["vmConfig"]["env"]]
+        ragweir = wasm_filter("ragweir", extension["wasm"]["pluginConfig"], local, variables)
+    else:
+        ragweir = istio_value(file, "EXTENSION_CONFIG")
+        ragweir["typed_config"]["config"]["vm_config"]["code"] = local
+        ragweir["typed_config"]["config"]["configuration"]["value"] += "bridge: { timeout: 5s }\n"
+    added = [
+        patch["patch"]["value"] for patch in istio_patches(file, "HTTP_FILTER") if "value" in patch["patch"]
+    ]
+    filters |= {value["name"].removeprefix(FILTERS): value for value in added} | {"ragweir": ragweir}
+    manager["http_filters"] = [filters[name] for name in istio_order(file) if name in filters]
+    manager |= istio_value("gateway.yaml", "NETWORK_FILTER")["typed_config"]
+    listener |= istio_value("gateway.yaml", "LISTENER")
+    config["static_resources"]["clusters"].append(istio_value("gateway.yaml", "CLUSTER"))
+
+
+def as_envoy_gateway(config, listener, manager, filters):
+    """Its Wasm filter is off but for one route, and Envoy fetches the module over HTTP."""
+    kinds, name = (
+        specs("envoy-gateway/ragweir.yaml"),
+        f"{FILTERS}wasm/envoyextensionpolicy/default/ragweir/wasm/0",
+    )
+    [wasm], clients = kinds["EnvoyExtensionPolicy"]["wasm"], kinds["ClientTrafficPolicy"]
+    remote = {
+        "http_uri": {"uri": "http://modules/ragweir.wasm", "cluster": "backend", "timeout": "10s"},
+        "sha256": hashlib.sha256(MODULE.read_bytes()).hexdigest(),
     }
+    filters["wasm"] = wasm_filter(name, wasm["config"], {"remote": remote}, wasm["env"]["hostKeys"]) | {
+        "disabled": True
+    }
+    manager["route_config"]["virtual_hosts"][0]["routes"][0]["typed_per_filter_config"] = {
+        name: {"@type": f"{TYPES}config.route.v3.FilterConfig", "config": {}}
+    }
+
+    def size(text):
+        return int(text.removesuffix("Mi")) << 20
+
+    manager |= {
+        "http_filters": [filters[name] for name in envoy_gateway_order(filters)],
+        "common_http_protocol_options": {"headers_with_underscores_action": "REJECT_REQUEST"},
+        "path_with_escaped_slashes_action": "UNESCAPE_AND_REDIRECT",
+        "http_protocol_options": {
+            "ignore_http_11_upgrade": [
+                {one["type"].lower(): one["value"]} for one in clients["http1"]["ignoredUpgradeTypes"]
+            ]
+        },
+        "http2_protocol_options": {
+            "initial_stream_window_size": size(clients["http2"]["initialStreamWindowSize"]),
+            "initial_connection_window_size": size(clients["http2"]["initialConnectionWindowSize"]),
+        },
+    }
+    listener["per_connection_buffer_limit_bytes"] = size(clients["connection"]["bufferLimit"])
+    for operation in (patch["operation"] for patch in kinds["EnvoyPatchPolicy"]["jsonPatches"]):
+        if "jsonPath" in operation:
+            [found] = jsonpath_ng.ext.parse(operation["jsonPath"]).find(listener)
+            found.value[operation["path"].removeprefix("/")] = operation["value"]
+        else:
+            config["static_resources"]["clusters"].append(operation["value"])
 
 
 def test_the_copied_fragments_are_what_ragweir_envoy_prints(stack):
-    printed = stack.envoy_config(policy(), "--parts", "--bridge", BRIDGES)
-    assert istio()["cluster"] == printed["clusters"][0]
-    assert envoy_gateway()["cluster"] == printed["clusters"][0]
-    bootstrap = yaml.safe_load(specs("envoy-gateway")["EnvoyProxy"]["bootstrap"]["value"])
-    assert bootstrap == {"stats_config": printed["stats_config"]}
-
-    merged = istio_patches("NETWORK_FILTER")[0]["patch"]["value"]["typed_config"]
+    printed, kinds = (
+        stack.envoy_config(policy(), "--parts", "--bridge", BRIDGES),
+        specs("envoy-gateway/ragweir.yaml"),
+    )
+    assert istio_value("gateway.yaml", "CLUSTER") == printed["clusters"][0]
+    assert kinds["EnvoyPatchPolicy"]["jsonPatches"][-1]["operation"]["value"] == printed["clusters"][0]
+    assert yaml.safe_load(kinds["EnvoyProxy"]["bootstrap"]["value"]) == {
+        "stats_config": printed["stats_config"]
+    }
+    merged = istio_value("gateway.yaml", "NETWORK_FILTER")["typed_config"]
     for name in ["request_timeout", "request_headers_timeout"]:
         assert merged[name] == printed[name]
-    clients = specs("envoy-gateway")["ClientTrafficPolicy"]
-    assert clients["timeout"]["http"]["requestReceivedTimeout"] == printed["request_timeout"]
+    assert (
+        kinds["ClientTrafficPolicy"]["timeout"]["http"]["requestReceivedTimeout"]
+        == printed["request_timeout"]
+    )
 
 
-def test_envoy_gateway_runs_every_guard_then_wasm_then_the_buffer_whichever_are_present():
-    wanted = [*ENVOY_GATEWAY_GUARDS, "geoip", "rbac", "wasm", "buffer", "ratelimit", "router"]
-    optional = [name for name in ENVOY_GATEWAY_ORDER if name not in ("wasm", "buffer", "router")]
+def test_envoy_gateway_runs_every_guard_before_wasm_whichever_are_present():
+    wanted = [*ENVOY_GATEWAY_GUARDS, "geoip", "rbac", "wasm", "ratelimit", "router"]
+    optional = [name for name in ENVOY_GATEWAY_ORDER if name not in ("wasm", "router")]
     for count in range(len(optional) + 1):
         for absent in itertools.combinations(optional, count):
             order = envoy_gateway_order(set(ENVOY_GATEWAY_ORDER) - set(absent))
@@ -117,40 +176,38 @@ def test_envoy_gateway_runs_every_guard_then_wasm_then_the_buffer_whichever_are_
             ]
 
 
-def test_istio_runs_cors_and_every_guard_before_wasm_and_the_buffer_after():
-    assert istio_order() == ["cors", "ext_authz", "jwt_authn", "rbac", "wasm", "fault", "buffer", "router"]
+def test_istio_runs_cors_and_every_guard_before_ragweir():
+    guards = ["ext_authz", "jwt_authn", "rbac"]
+    assert istio_order("ragweir.yaml") == [*guards, "fault", "cors", "ragweir", "router"]
+    assert istio_order("traffic-extension.yaml") == ["cors", *guards, "ragweir", "fault", "buffer", "router"]
 
 
-@pytest.mark.parametrize("manifest", [istio, envoy_gateway])
+SHAPES = {
+    "istio": functools.partial(as_istio, "ragweir.yaml"),
+    "traffic-extension": functools.partial(as_istio, "traffic-extension.yaml"),
+    "envoy-gateway": as_envoy_gateway,
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.slow
-async def test_the_fragments_serve_a_miss_and_a_hit(stack, backend, issuer, manifest):
-    parts = manifest()
-    config = stack.envoy_config(parts["policy"], "--jwks", issuer.jwks, "--cors-origin", ORIGIN)
-    listener, clusters = config["static_resources"]["listeners"][0], config["static_resources"]["clusters"]
+async def test_the_listener_serves_a_miss_and_a_hit(stack, backend, issuer, shape):
+    config = stack.envoy_config(
+        policy(tenant={"claim": "tenant"}), "--jwks", issuer.jwks, "--cors-origin", ORIGIN
+    )
+    listener = config["static_resources"]["listeners"][0]
     manager = listener["filter_chains"][0]["filters"][0]["typed_config"]
-    cors, auth, *_, router = manager["http_filters"]
-    auth["typed_config"]["providers"]["tokens"]["payload_in_metadata"] = parts["claims_key"]
-    # Both control planes pass the policy as JSON, and set nothing else that matters here.
-    plugin = {
-        "configuration": {
-            "@type": "type.googleapis.com/google.protobuf.StringValue",
-            "value": json.dumps(parts["policy"] | {"bridge": {"timeout": "5s"}}),
-        },
-        "vm_config": {
-            "runtime": "envoy.wasm.runtime.v8",
-            "code": {"local": {"filename": str(DIST / "ragweir.wasm")}},
-            "environment_variables": {"host_env_keys": parts["variables"]},
-        },
-    }
-    wasm = {"name": "ragweir", "typed_config": {"@type": f"{TYPES}.wasm.v3.Wasm", "config": plugin}}
-    filters = {"cors": cors, "jwt_authn": auth, "wasm": wasm, "router": router} | parts["filters"]
-    manager["http_filters"] = [filters[name] for name in parts["order"] if name in filters]
-    manager["http_protocol_options"] = parts["http1"]
-    clusters[:] = [clusters[0], parts["cluster"]]
-    # Envoy Gateway's defaults, which are far below `max_body`.
-    listener["per_connection_buffer_limit_bytes"] = 32 << 10
-    manager["http2_protocol_options"] = {"initial_stream_window_size": 64 << 10}
+    _, cors, auth, _, router = manager["http_filters"]
+    auth["typed_config"]["providers"]["tokens"]["payload_in_metadata"] = "the-providers-name"
+    del manager["early_header_mutation_extensions"], config["static_resources"]["clusters"][1:]
+    del (
+        manager["route_config"]["virtual_hosts"][0]["routes"][:-1],
+        config["static_resources"]["listeners"][1:],
+    )
+    SHAPES[shape](config, listener, manager, {"cors": cors, "jwt_authn": auth, "router": router})
+    backend.default = lambda call: Answer(MODULE.read_bytes()) if call.path.endswith(".wasm") else Answer()
     gateway = await stack.envoy(config, await stack.bridge(await stack.redis(), env=SECRET), env=SECRET)
+    backend.reset()
 
     def asker(**claims):
         return issuer.bearer(**{"sub": "ann", "tenant": "acme", "groups": ["hr"]} | claims)

@@ -15,6 +15,7 @@ STREAM = "ragweir-purges"
 def routes():
     limits = {"daily": {"requests": "1/day", "per": {"header": "x-user"}}}
     limits["gpu"] = {"concurrent": 8, "queue": {}}
+    limits["budget"] = {"requests": 1, "each": "month"}
     answer = {"documents": "/sources/*/id", "document_versions": "/sources/*/version"}
     fields = {"answer": answer | {"llm_tokens": ["/usage/total_tokens"]}, "outage": {"mode": "deny"}}
 
@@ -22,7 +23,7 @@ def routes():
         return policy(route=fields | {"name": name, "match": {"path": f"/{name}"}} | more)["routes"][0]
 
     limited = [route("limited", limits=["daily", "gpu"]), route("trial", limits=["daily"], mode="shadow")]
-    others = [route(name) for name in ["ask", "cookies"]]
+    others = [route(name) for name in ["ask", "cookies"]] + [route("budgeted", limits=["budget"])]
     return policy(limits=limits, routes=limited + others, local_cache=0, bridge={"timeout": "5s"})
 
 
@@ -51,6 +52,8 @@ async def faults_that_pass(gateway, bridge, redis, backend, turn):
 
     backend.script(Answer(headers={"set-cookie": "a=b"}))
     await gateway.ask(f"cookie {turn}", path="/cookies")
+
+    await gateway.ask(path="/budgeted", tenant=f"spender {turn}")
 
     await gateway.http.post(f"http://{bridge.listen}/v1/batch", content=b"no batch")
 
@@ -111,7 +114,7 @@ async def assert_dashboard_draws(prometheus):
 
 
 async def test_every_panel_draws_and_every_alert_fires_for_its_fault(stack, backend):
-    bridge = await stack.bridge(redis := await stack.redis())
+    bridge = await stack.bridge(redis := await stack.redis(), f"--webhook=http://127.0.0.1:{free_port()}")
     gateway = await stack.envoy(with_a_forgotten_setting(stack), bridge, own_process=True)
     source, feed_metrics = await stack.redis(), f"127.0.0.1:{free_port()}"
     feed = stack.run(
@@ -148,7 +151,7 @@ async def test_every_panel_draws_and_every_alert_fires_for_its_fault(stack, back
             await prometheus.scraped()
         source.client.xadd(STREAM, {"format": 1, "purge": "no purge"})
         await raises("AnswersNotStored", "BodiesLate", "BatchesRefused", "BackendBehind", "EntriesDamaged")
-        await raises("RedisSlow", "RedisFull", "FeedDeadLetters")
+        await raises("RedisSlow", "RedisFull", "FeedDeadLetters", "BudgetRunningOut", "WebhookFailing")
 
         redis.process.kill()
         # A message's age is read from its id, so the stream starts again with an old one.

@@ -6,6 +6,7 @@ import random
 from harness import Answer, eventually, policy
 from harness.crowd import until_open
 
+ID = b"ragweir-request-id"
 LIMITS = {"requests": {"requests": "14/day"}, "tokens": {"llm_tokens": "60/day"}}
 
 
@@ -47,8 +48,9 @@ async def assert_untouched(gateway, backend, answer, body="What is a weir?", **r
         reply = await gateway.ask(body() if callable(body) else body, path=path, **request)
         assert len(backend.calls) == calls + 1
         call = backend.calls[-1]
-        headers = [header for header in reply.headers.raw if header[0] != b"date"]
-        seen.append((reply.status, headers, reply.body, call.method, list(call.headers.items()), call.body))
+        headers = [header for header in reply.headers.raw if header[0] not in (b"date", ID)]
+        sent = [header for header in call.headers.items() if header[0] != ID.decode()]
+        seen.append((reply.status, headers, reply.body, call.method, sent, call.body))
     assert seen[1] == seen[0]
 
 

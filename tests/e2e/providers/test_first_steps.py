@@ -17,8 +17,8 @@ KEYS = {"OPENAI_API_KEY": "sk-of-the-operator", "ANTHROPIC_API_KEY": "sk-ant-of-
 TEXT = "A low dam."
 
 
-def shell(command, folder):
-    env = {"PATH": f"{DIST}:{os.environ['PATH']}"} | KEYS
+def shell(command, folder, **variables):
+    env = {"PATH": f"{DIST}:{os.environ['PATH']}"} | KEYS | variables
     return subprocess.run(["bash", "-c", command], cwd=folder, env=env, capture_output=True, text=True)
 
 
@@ -61,19 +61,20 @@ async def test_the_readme_puts_both_official_clients_in_front_of_an_https_provid
         _, *words = shlex.split(re.sub(r"https://\S+", f"https://{host}", up))
         env = KEYS | {"SSL_CERT_FILE": str(authority.file)}
         process = stack.run(DIST / "ragweir", *words, *ANY_PORTS, "--workers=1", env=env)
-        listen = (await process.announced())["listen"]
+        addresses = await process.announced()
+        listen, [issue] = addresses["listen"], re.findall(r"KEY=\$\(.*", advice)
+        key = shell(f"{issue}; printf $KEY", tmp_path, RAGWEIR_ADMIN=addresses["admin"]).stdout
         assert "warning: " not in process.log
 
         for curl in commands(advice.replace("127.0.0.1:10000", listen), "curl"):
             for status in ["fwd=uri-miss", "hit"]:
-                reply = await asyncio.to_thread(shell, curl, tmp_path)
+                reply = await asyncio.to_thread(shell, curl, tmp_path, KEY=key)
                 assert (TEXT in reply.stdout, f"cache-status: ragweir; {status}" in reply.stdout) == (
                     True,
                     True,
                 )
         assert len(server.calls) == 2
 
-        key = re.search("^acme=(.*)", (tmp_path / "api-keys.txt").read_text(), re.MULTILINE)[1]
         async with (
             openai.AsyncOpenAI(base_url=f"http://{listen}/v1", api_key=key, max_retries=0) as gpt,
             anthropic.AsyncAnthropic(base_url=f"http://{listen}", api_key=key, max_retries=0) as claude,
@@ -121,12 +122,9 @@ def test_each_preset_has_a_start_whose_request_is_cached(tmp_path):
         assert re.search("^key: +[0-9a-f]{64}", explained.stdout, re.MULTILINE), explained
 
 
-def test_init_replaces_no_file_and_keeps_each_new_key_private(tmp_path):
-    assert shell("ragweir init --api ollama && mv api-keys.txt first", tmp_path).returncode == 0
+def test_init_replaces_no_file(tmp_path):
+    assert shell("ragweir init --api ollama", tmp_path).returncode == 0
     written = (tmp_path / "policy.yaml").read_text()
     again = shell("ragweir init --api json", tmp_path)
     assert (again.returncode, "policy.yaml exists" in again.stderr) == (1, True)
-    assert ((tmp_path / "policy.yaml").read_text(), (tmp_path / "api-keys.txt").exists()) == (written, False)
-    assert shell("rm policy.yaml && ragweir init --api ollama", tmp_path).returncode == 0
-    assert (tmp_path / "api-keys.txt").read_text() != (tmp_path / "first").read_text()
-    assert (tmp_path / "api-keys.txt").stat().st_mode & 0o077 == 0
+    assert (tmp_path / "policy.yaml").read_text() == written

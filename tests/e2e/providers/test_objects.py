@@ -62,9 +62,7 @@ async def running(tmp_path_factory):
     folder, provider = tmp_path_factory.mktemp("quick-start"), Provider()
     assert provider.keep("vs_", None, "the manual") == SHARED
     readme = re.sub(r"\\\n +", "", (ROOT / "README.md").read_text())
-    [init], [up] = (
-        re.findall(rf"^ragweir ({verb} .*--api.*)", readme, re.MULTILINE) for verb in ("init", "up")
-    )
+    [init], [up] = (re.findall(rf"^ragweir ({verb} .*)", readme, re.MULTILINE) for verb in ("init", "up"))
     subprocess.run([DIST / "ragweir", *init.split()], cwd=folder, check=True, capture_output=True)
     tenants = ["acme", "globex", "banned", *(f"prowler{seed}" for seed in range(4))]
     with (folder / "api-keys.txt").open("a") as keys:
@@ -79,7 +77,7 @@ async def running(tmp_path_factory):
     async with Backend() as backend, Stack(folder, backend) as stack:
         redis = await stack.redis()
         words = shlex.split(re.sub(r"https://\S+", f"http://{backend.address}", up))
-        flags = (*ANY_PORTS, "--workers=1", "--redis", redis.url)
+        flags = (*ANY_PORTS, "--workers=1", "--redis", redis.url, "--api-keys=api-keys.txt")
         processes = [stack.run(DIST / "ragweir", *words, *flags, env=KEYS) for _ in range(2)]
         addresses = [await process.announced() for process in processes]
         gateways = [Client(at["listen"], at["admin"], at["envoy-admin"]) for at in addresses]

@@ -59,6 +59,7 @@ impl SharedData {
     /// For one of its workers.
     pub fn setup(self: &Rc<Self>, random_seed: u64, own_clock: FleetClock) -> Setup<'static> {
         Setup {
+            collector_variables: Default::default(),
             random_seed,
             hash_secret: HashSecret([1; 16]),
             bridge_secret: None,
@@ -327,7 +328,7 @@ impl Gateway {
                     status("200"),
                     self.world.clone().call_bridge(&callout.body).await,
                 ),
-                CalloutId::Unwritten(_) => Default::default(),
+                CalloutId::Unwritten(_) | CalloutId::Spans => Default::default(),
                 CalloutId::Refresh(_) => {
                     self.world
                         .call_backend(&callout.headers, &callout.body)

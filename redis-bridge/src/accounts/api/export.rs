@@ -18,7 +18,7 @@ use super::usage::{Cursor, Page, Selection};
 use crate::accounts::announced::Announced;
 use crate::accounts::service::Bookkeeper;
 
-const HEADINGS: &str = "day,tenant,route,model,requests,hits,refused,input_tokens,output_tokens,spend,saved,\
+const COUNTS: &str = "requests,hits,refused,input_tokens,output_tokens,spend,saved,\
     cached_tokens,cache_write_tokens,reasoning_tokens,failed,estimated_spend,prompt_cache_saved\r\n";
 
 /// An empty one is as good as none.
@@ -28,6 +28,7 @@ pub struct Parameters {
     tenant: String,
     from: String,
     to: String,
+    by: String,
     format: String,
     after: String,
 }
@@ -86,7 +87,12 @@ impl Parameters {
                 calendar.date(accounts.now_ms().await?).first_of_month()
             }
         };
+        let is_by_user = self.by.eq_ignore_ascii_case("user");
+        if !(is_by_user || self.by.is_empty()) {
+            return Err(ApiError::invalid_query("by: write user, or leave it out"));
+        }
         Ok(Selection {
+            is_by_user,
             tenant: Some(self.tenant).filter(|tenant| !tenant.is_empty()),
             from,
             to: to.unwrap_or(Date::MAX),
@@ -96,6 +102,10 @@ impl Parameters {
 
 /// A page is read only once the client has taken the last. If Redis fails, the body breaks off visibly.
 fn whole_csv(accounts: Arc<Bookkeeper>, selection: Selection, first: Page) -> Response {
+    let headings = format!(
+        "day,tenant,route,model,{}{COUNTS}",
+        if selection.is_by_user { "user," } else { "" }
+    );
     let start = (accounts, selection, first.next.clone());
     let rest = stream::try_unfold(start, async |(accounts, selection, after)| {
         let Some(after) = after else { return Ok(None) };
@@ -103,7 +113,7 @@ fn whole_csv(accounts: Arc<Bookkeeper>, selection: Selection, first: Page) -> Re
         let page = page.map_err(|_| std::io::Error::other("Redis did not answer"))?;
         Ok(Some((csv(&page)?, (accounts, selection, page.next))))
     });
-    let body = stream::iter([Ok(HEADINGS.into()), csv(&first)]).chain(rest);
+    let body = stream::iter([Ok(headings.into()), csv(&first)]).chain(rest);
     let headers = [
         (header::CONTENT_TYPE, "text/csv; charset=utf-8"),
         (
@@ -121,11 +131,13 @@ fn csv(page: &Page) -> std::io::Result<Vec<u8>> {
         .from_writer(Vec::new());
     for row in &page.rows {
         let totals = &row.totals;
+        for name in [&row.day, &row.tenant, &row.route, &row.model]
+            .into_iter()
+            .chain(&row.user)
+        {
+            writer.write_field(as_text(name))?;
+        }
         writer.write_record([
-            row.day.clone(),
-            as_text(&row.tenant),
-            as_text(&row.route),
-            as_text(&row.model),
             totals.requests.to_string(),
             totals.hits.to_string(),
             totals.refused.to_string(),

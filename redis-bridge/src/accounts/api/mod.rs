@@ -2,6 +2,7 @@
 
 mod export;
 mod limits;
+mod listing;
 mod objects;
 mod reply;
 mod retention;
@@ -15,12 +16,13 @@ use axum::Router;
 use axum::routing::{get, put};
 
 pub use self::reply::{Exact, in_time};
+pub use self::tenants::tenant_name;
 use super::service::Bookkeeper;
 
 pub fn routes(accounts: Arc<Bookkeeper>) -> Router {
     Router::new()
         .route("/v1/status", get(status::show))
-        .route("/v1/tenants", get(status::list_tenants))
+        .route("/v1/tenants", get(listing::list))
         .route(
             "/v1/tenants/{name}",
             get(tenants::show)

@@ -1,24 +1,21 @@
-//! `GET /v1/status` and `GET /v1/tenants`: the whole fleet at a glance.
+//! `GET /v1/status`: the whole fleet at a glance.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
-use futures_util::future::try_join_all;
-use ragweir_bridge_core::{ApiError, ApiQuery, Unavailable};
-use ragweir_protocol::{Counts, EVERY_TENANT, Note};
-use serde::{Deserialize, Serialize};
+use ragweir_bridge_core::{ApiError, Unavailable};
+use ragweir_protocol::{Amount, Counts, EVERY_TENANT, Note};
+use serde::Serialize;
 use tokio::time::Instant;
 
-use super::reply::{Totals, in_time};
+use super::reply::{Exact, Totals, in_time};
 use crate::accounts::announced::Announced;
-use crate::accounts::books::Row;
 use crate::accounts::calendar::{Month, timestamp};
 use crate::accounts::durability::Durability;
+use crate::accounts::rows::Row;
 use crate::accounts::service::Bookkeeper;
-
-const TENANTS_A_PAGE: usize = 50;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -35,6 +32,37 @@ pub struct Status {
     /// Of the last 24 hours, like `uncached`.
     minutes: Vec<Span>,
     uncached: Vec<Reason>,
+    /// Of this month.
+    shadow: Vec<Shadow>,
+}
+
+/// What a route in shadow mode would have done.
+#[derive(Serialize)]
+struct Shadow {
+    route: String,
+    #[serde(flatten)]
+    totals: Totals,
+    /// As if each refused request had cost what the others did on average.
+    refused_spend: Exact,
+}
+
+fn by_route(mut rows: Vec<Row>) -> Vec<Shadow> {
+    rows.sort_by(|one, other| one.route.cmp(&other.route));
+    let of_route = |rows: &[Row]| {
+        let counts = sum(rows);
+        let answered = counts.requests.saturating_sub(counts.refused).max(1);
+        let each = (counts.spend + counts.saved).in_trillionths() / u128::from(answered);
+        Shadow {
+            route: rows[0].route.clone(),
+            totals: counts.into(),
+            refused_spend: Exact(Amount::of_trillionths(
+                each.saturating_mul(counts.refused.into()),
+            )),
+        }
+    };
+    rows.chunk_by(|one, other| one.route == other.route)
+        .map(of_route)
+        .collect()
 }
 
 #[derive(Serialize)]
@@ -106,6 +134,7 @@ async fn status(accounts: &Bookkeeper) -> Result<Status, Unavailable> {
         month = sum(&rows);
     }
     let overview = books.overview(now_ms).await?;
+    let shadow_rows = books.shadow_rows(this_month).await?;
     let durability = Durability::of(books.store).await?;
     let minute = |(minute, counts): (u64, Counts)| Span {
         at: timestamp(minute * 60_000).to_string(),
@@ -128,52 +157,6 @@ async fn status(accounts: &Bookkeeper) -> Result<Status, Unavailable> {
         days,
         minutes: overview.minutes.into_iter().map(minute).collect(),
         uncached: most_frequent_first(overview.reasons),
+        shadow: by_route(shadow_rows),
     })
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Listing {
-    #[serde(default)]
-    after: String,
-}
-
-#[derive(Serialize)]
-pub struct Tenants {
-    tenants: Vec<TenantTotals>,
-    next: Option<String>,
-}
-
-#[derive(Serialize)]
-struct TenantTotals {
-    tenant: String,
-    #[serde(flatten)]
-    month: Totals,
-}
-
-pub async fn list_tenants(
-    State(accounts): State<Arc<Bookkeeper>>,
-    ApiQuery(Listing { after }): ApiQuery<Listing>,
-) -> Result<Json<Tenants>, ApiError> {
-    Ok(Json(in_time(tenants(&accounts, &after)).await?))
-}
-
-async fn tenants(accounts: &Bookkeeper, after: &str) -> Result<Tenants, Unavailable> {
-    let books = accounts.books();
-    let calendar = Announced::read(books.store).await?.calendar();
-    let month = Month::of(calendar.date(accounts.now_ms().await?));
-    let mut names = books.owners(month, after, TENANTS_A_PAGE + 2).await?;
-    names.retain(|name| name != EVERY_TENANT);
-    let next = names
-        .get(TENANTS_A_PAGE)
-        .and(names.get(TENANTS_A_PAGE - 1))
-        .cloned();
-    let totals = |tenant: String| async move {
-        Ok(TenantTotals {
-            month: sum(&books.rows(&tenant, month).await?).into(),
-            tenant,
-        })
-    };
-    let tenants = try_join_all(names.into_iter().take(TENANTS_A_PAGE).map(totals)).await?;
-    Ok(Tenants { tenants, next })
 }

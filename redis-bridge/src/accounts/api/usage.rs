@@ -7,8 +7,9 @@ use ragweir_protocol::EVERY_TENANT;
 use serde::{Serialize, Serializer};
 
 use super::reply::Totals;
-use crate::accounts::books::{Books, Row};
+use crate::accounts::books::Books;
 use crate::accounts::calendar::Month;
+use crate::accounts::rows::Row;
 
 const ROWS_A_PAGE: usize = 1000;
 const TENANTS_AT_ONCE: usize = 16;
@@ -17,6 +18,7 @@ const MOST_TENANTS_A_PAGE: usize = 1024;
 
 pub struct Selection {
     pub tenant: Option<String>,
+    pub is_by_user: bool,
     pub from: Date,
     pub to: Date,
 }
@@ -40,6 +42,8 @@ pub struct UsageRow {
     pub tenant: String,
     pub route: String,
     pub model: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     #[serde(flatten)]
     pub totals: Totals,
 }
@@ -80,6 +84,8 @@ impl Selection {
             loop {
                 let tenants = match &self.tenant {
                     Some(only) => Vec::from_iter((*only > last).then(|| only.clone())),
+                    // One tenant may have very many rows by user.
+                    None if self.is_by_user => books.owners(month, &last, 1).await?,
                     None => books.owners(month, &last, TENANTS_AT_ONCE).await?,
                 };
                 let Some(furthest) = tenants.last() else {
@@ -96,7 +102,7 @@ impl Selection {
                 let tenants = tenants.into_iter().filter(|tenant| tenant != EVERY_TENANT);
                 let read =
                     try_join_all(tenants.map(|tenant| self.read(books, tenant, month))).await?;
-                tenants_read += read.len();
+                tenants_read += read.len() * if self.is_by_user { TENANTS_AT_ONCE } else { 1 };
                 page.rows.extend(read.into_iter().flatten());
             }
         }
@@ -109,7 +115,10 @@ impl Selection {
         tenant: String,
         month: Month,
     ) -> Result<Vec<UsageRow>, Unavailable> {
-        let mut rows = books.rows(&tenant, month).await?;
+        let mut rows = match self.is_by_user {
+            true => books.rows_by_user(&tenant, month).await?,
+            false => books.rows(&tenant, month).await?,
+        };
         let [from, to] = [self.from, self.to].map(|date| (Month::of(date), date.day()));
         rows.retain(|row| (from..=to).contains(&(month, row.day)));
         let shown = |row: Row| UsageRow {
@@ -117,6 +126,7 @@ impl Selection {
             tenant: tenant.clone(),
             route: row.route,
             model: row.model,
+            user: row.user,
             totals: row.counts.into(),
         };
         Ok(rows.into_iter().map(shown).collect())

@@ -9,7 +9,9 @@
 --            budget, a record of what is spent and what is held
 -- KEYS[8]    for all tenants: a record of the minute and its counts, for each minute of a day
 -- KEYS[9]    for all tenants: a record of the hour and a count, for each hour of a day and each reason
--- KEYS[10-]  months of usage: a record of counts under 'DAY ROUTE MODEL', and the models that have rows
+-- KEYS[10-]  two for each month of usage. The first has a record of counts under 'DAY ROUTE MODEL', the same
+--            after 'shadow ' for routes in shadow mode, and the models that have rows. The second has the parts
+--            of those counts that are end users', under 'DAY ROUTE USER\nMODEL', and the users that have rows.
 
 local PROFILE, RECEIPTS, HOLDS, EXPIRIES, TRAFFIC, REASONS = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[8], KEYS[9]
 local ONE, LARGEST = 1e12, 2 ^ 52
@@ -18,7 +20,8 @@ local COUNTS, SPEND, SAVED, DETAILS, PLAIN_DETAILS = 9, 7, 9, 8, 4
 local RECEIPT_LIFETIME_MS = 24 * 3600 * 1000
 local MOST_BUDGETS, MOST_LAPSED, MOST_REFUSALS = 100000, 64, 20
 -- Requests that used no tokens may invent names, and must leave room for the models that were used.
-local MOST_MODELS, MOST_UNUSED_MODELS = 100, 20
+local MOST_NAMES, MOST_UNUSED_NAMES = { model = 100, user = 1000 }, { model = 20, user = 800 }
+local MOST_USER_ROWS = 50000
 
 local action, now = text(), number()
 
@@ -143,25 +146,42 @@ local function add_counts(record, counts, details, at)
   return cmsgpack.pack(record)
 end
 
-local function has_room_for(month, model, is_used)
-  if model == '' or call('HGET', month, 'model ' .. model) then return true end
-  local count = tonumber(call('HGET', month, 'models')) or 0
-  if count >= (is_used and MOST_MODELS or MOST_UNUSED_MODELS) then return false end
-  call('HSET', month, 'models', count + 1, 'model ' .. model, 1)
+local function has_room_for(key, kind, name, counts)
+  if name == '' or call('HGET', key, kind .. ' ' .. name) then return true end
+  local count, is_used = tonumber(call('HGET', key, kind .. 's')) or 0, counts[3] + counts[5] + counts[6] > 0
+  if count >= (is_used and MOST_NAMES or MOST_UNUSED_NAMES)[kind] then return false end
+  call('HSET', key, kind .. 's', count + 1, kind .. ' ' .. name, 1)
   return true
 end
 
-local function count_row(is_everyone)
-  local at, month, day_and_route, model, counts = number(), KEYS[10 + number()], text(), text(), { FORMAT }
+local function next_counts()
+  local counts, details = { FORMAT }, {}
   for i = 2, COUNTS + 1 do counts[i] = number() end
-  local details = {}
   for i = 1, DETAILS do details[i] = number() end
+  return counts, details
+end
+
+local function count_user(key, day_and_route, model)
+  local user, counts, details = text(), next_counts()
+  local field = day_and_route .. user .. '\n' .. model
+  local packed = call('HGET', key, field)
+  if not packed and not (call('HLEN', key) < MOST_USER_ROWS and has_room_for(key, 'user', user, counts)) then
+    field = day_and_route .. '(other)\n' .. model
+    packed = call('HGET', key, field)
+  end
+  call('HSET', key, field, add_counts(unpacked(packed, COUNTS) or no_counts(), counts, details, COUNTS + 2))
+end
+
+local function count_row(is_everyone)
+  local at, place, day_and_route, model, counts, details = number(), 10 + 2 * number(), text(), text(), next_counts()
+  local month = KEYS[place]
   local packed = call('HGET', month, day_and_route .. model)
-  if not packed and not has_room_for(month, model, counts[3] + counts[5] + counts[6] > 0) then
+  if not packed and not has_room_for(month, 'model', model, counts) then
     model = '(other)'
     packed = call('HGET', month, day_and_route .. model)
   end
   call('HSET', month, day_and_route .. model, add_counts(unpacked(packed, COUNTS) or no_counts(), counts, details, COUNTS + 2))
+  for _ = 1, number() do count_user(KEYS[place + 1], day_and_route, model) end
   if not is_everyone then return end
   local minute = math.floor(at / 60000)
   local record = unpacked(call('HGET', TRAFFIC, minute % 1440), COUNTS + 1)
@@ -229,6 +249,7 @@ if action == 'settle' then
   end
   add_to_budgets(uses, SPENT, 1)
   for _ = 1, number() do count_row(is_everyone) end
+  for _ = 1, number() do count_row(false) end
   local note = is_everyone and note_reason or note_refusal
   for _ = 1, number() do note(number(), text(), text(), text(), number()) end
   return { 1, spent_of(uses) }
@@ -262,6 +283,7 @@ end
 -- Forgets a month, and the whole account if no later month has any use.
 if action == 'forget' then
   call('UNLINK', KEYS[10])
+  call('UNLINK', KEYS[11])
   if (tonumber(call('HGET', PROFILE, 'month')) or 0) <= number() then
     for i = 1, 9 do call('UNLINK', KEYS[i]) end
   end

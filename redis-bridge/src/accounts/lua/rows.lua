@@ -1,10 +1,13 @@
--- Returns the field and the counts of each row of one month of usage (see account.lua).
+-- Returns the next cursor, and the field and the counts of some rows of one month of usage (see account.lua).
 --
--- KEYS[1]  the month
+-- KEYS[1]  the month, or its users
+-- ARGV     a cursor of HSCAN, and what the fields have before their day
 
-local fields, rows = call('HGETALL', KEYS[1]), {}
+local page, prefix, rows = call('HSCAN', KEYS[1], text(), 'COUNT', 1000), text(), {}
+local fields = page[2]
 for i = 1, #fields, 2 do
-  local record = string.find(fields[i], '^%d%d ') and unpacked(fields[i + 1], 9)
-  if record then rows[#rows + 1] = { fields[i], counts_in(record, 11) } end
+  local field = string.match(fields[i], '^' .. prefix .. '(%d%d .*)')
+  local record = field and unpacked(fields[i + 1], 9)
+  if record then rows[#rows + 1] = { field, counts_in(record, 11) } end
 end
-return rows
+return { page[1], rows }

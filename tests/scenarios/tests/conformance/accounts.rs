@@ -83,17 +83,18 @@ fn of_one_call(owner: &str, hold: u64, spend: &str, at_ms: u64) -> Settlement {
         time_zone: ZONE.into(),
         released: vec![hold],
         uses: vec![BudgetUse {
-            size: None,
             budget: "month/".into(),
             period: Period::Month.into(),
             at_ms,
             amount: amount(spend),
+            ..BudgetUse::default()
         }],
         rows: vec![UsageRow {
             at_ms,
             route: "chat".into(),
             model: "small one".into(),
             counts,
+            users: Vec::new(),
         }],
         ..Settlement::default()
     }
@@ -140,7 +141,7 @@ async fn a_settlement_counts_once_however_often_it_comes(books: Books<'_>) {
         (&of_another, true),
         (&second, false),
     ] {
-        assert_eq!(books.settle(settlement, now).await, Ok(is_new));
+        assert_eq!(books.settle(settlement, now).await.unwrap().is_new, is_new);
     }
     let counts = books.rows(owner, MARCH).await.unwrap()[0].counts;
     assert_eq!(
@@ -327,12 +328,8 @@ async fn format_1_is_written_as_it_was_and_opens() {
         balance(books, "acme", MIDNIGHT + millis(HOLD)).await,
         ["0.5", "0"]
     );
-    assert_eq!(
-        books
-            .settle(&of_one_call("acme", 1, "0.5", MIDNIGHT), MIDNIGHT)
-            .await,
-        Ok(false)
-    );
+    let again = of_one_call("acme", 1, "0.5", MIDNIGHT);
+    assert!(!books.settle(&again, MIDNIGHT).await.unwrap().is_new);
     assert_eq!(
         books.rows("acme", MARCH).await.unwrap()[0].counts.spend,
         amount("0.5")

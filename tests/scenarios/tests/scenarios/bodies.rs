@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use prost::Message;
 use ragweir::internal::{
-    Effect, Filter, FleetClock, Headers, Incoming, RequestAction, StreamId, TICK, Time,
+    Effect, Filter, FleetClock, Headers, Incoming, RequestAction, Sample, StreamId, TICK, Time,
 };
 use ragweir::policy::Policy;
 use ragweir_protocol::{Batch, CommandResult, OperationReply, Replies};
@@ -168,7 +168,7 @@ fn large_bodies_are_read_in_turns_and_a_neighbours_goes_first() {
     let quick = envoy.filter.new_tick_period().unwrap();
     assert!(quick < TICK / 10);
     assert_eq!(envoy.tick(quick, 0).0, [21, 2]);
-    (envoy.filter).stream_ended(envoy.clock.get(), 3, || unreachable!());
+    (envoy.filter).stream_ended(envoy.clock.get(), 3, &Sample::default());
     for id in 4..=20 {
         assert_eq!(envoy.tick(quick, 0).0, [id]);
     }
@@ -209,7 +209,7 @@ fn a_tenants_stalled_uploads_leave_room_for_a_neighbours() {
     assert!((2000..2100).all(|id| stall(&mut envoy, id, "quiet")));
 
     for id in 1..2100 {
-        (envoy.filter).stream_ended(envoy.clock.get(), id, || unreachable!());
+        (envoy.filter).stream_ended(envoy.clock.get(), id, &Sample::default());
     }
     assert!((3000..3200).all(|id| stall(&mut envoy, id, "loud")));
 }
