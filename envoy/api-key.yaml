@@ -47,20 +47,27 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.http.early_header_mutation.header_mutation.v3.HeaderMutation
                       mutations:
                         - append: { header: { key: ragweir-request-id, value: "%UNIQUE_ID%" }, append_action: OVERWRITE_IF_EXISTS_OR_ADD }
-                # Envoy refuses a WebSocket with an empty 403. On a 426, clients fall back to HTTP.
                 local_reply_config:
                   mappers:
+                    # Envoy refuses a WebSocket with an empty 403. On a 426, clients fall back to HTTP.
                     - filter: { header_filter: { header: { name: upgrade, string_match: { exact: websocket, ignore_case: true } } } }
                       status_code: 426
                       body: { inline_string: '{"error":{"message":"This gateway serves no WebSockets. Send the call over HTTP.","type":"invalid_request_error","code":"upgrade_not_supported"}}' }
                       body_format_override: { text_format_source: { inline_string: "%LOCAL_REPLY_BODY%" }, content_type: application/json }
+                      headers_to_add: [{ header: { key: ragweir-request-id, value: "%REQ(ragweir-request-id)%" }, append_action: OVERWRITE_IF_EXISTS_OR_ADD }]
+                    # A route with a `direct_response` adds no header to a filter's reply.
+                    - filter:
+                        or_filter:
+                          filters:
+                            - status_code_filter: { comparison: { op: GE, value: { default_value: 400, runtime_key: ragweir.least_error } } }
+                            - header_filter: { header: { name: ":path", string_match: { exact: /_ragweir/ready } } }
+                      headers_to_add: [{ header: { key: ragweir-request-id, value: "%REQ(ragweir-request-id)%" }, append_action: OVERWRITE_IF_EXISTS_OR_ADD }]
                 route_config:
                   internal_only_headers: [ragweir-live]
                   virtual_hosts:
                     - name: backend
                       domains: ["*"]
-                      response_headers_to_add:
-                        - { header: { key: ragweir-request-id, value: "%REQ(ragweir-request-id)%" }, append_action: OVERWRITE_IF_EXISTS_OR_ADD }
+                      response_headers_to_add: [{ header: { key: ragweir-request-id, value: "%REQ(ragweir-request-id)%" }, append_action: OVERWRITE_IF_EXISTS_OR_ADD }]
                       typed_per_filter_config:
                         envoy.filters.http.cors:
                           "@type": type.googleapis.com/envoy.extensions.filters.http.cors.v3.CorsPolicy

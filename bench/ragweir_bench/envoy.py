@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from rig.envoy import Envoy, envoy_config, listen_anywhere
 from rig.gateway import Bridge
+from rig.keys import store_keys
 from rig.processes import Process
 from rig.servers import Servers
 from rig.waiting import fetch
@@ -18,6 +19,7 @@ from ragweir_bench.lab import Lab, Subject
 from ragweir_bench.traffic import ANSWER
 
 POLICY = Path(__file__).with_name("policy.yaml")
+ISSUED_KEYS = 100_000
 BUFFER = "type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer"
 ENVOY_COUNTERS = [
     (re.compile(r"^wasmcustom\.ragweir\.route\.chat\.(\S+): (\d+)$", re.MULTILINE), "{}"),
@@ -30,9 +32,9 @@ BRIDGE_COUNTERS = [
 
 
 class Config:
-    def __init__(self, lab: Lab, backend: str, bridge: str, **policy: object) -> None:
+    def __init__(self, lab: Lab, backend: str, bridge: str, *flags: str, **policy: object) -> None:
         file = lab.launcher.write("policy.yaml", yaml.safe_dump(yaml.safe_load(POLICY.read_text()) | policy))
-        self.whole = envoy_config(file, f"--backend={backend}", f"--bridge={bridge}", dist=lab.dist)
+        self.whole = envoy_config(file, f"--backend={backend}", f"--bridge={bridge}", *flags, dist=lab.dist)
         self.lab, self.listen = lab, listen_anywhere(self.whole)
 
         self.resources = self.whole["static_resources"]
@@ -63,13 +65,18 @@ def scrape(url: str, patterns: list[tuple[re.Pattern[str], str]]) -> Counter[str
     return Counter({form.format(name): int(n) for line, form in patterns for name, n in line.findall(page)})
 
 
-def ragweir(lab: Lab, redis_memory: str = "2gb", sealed: bool = False, **policy: object) -> Subject:
+def ragweir(
+    lab: Lab, redis_memory: str = "2gb", sealed: bool = False, logged: bool = False, **policy: object
+) -> Subject:
     backend = lab.start_backend(lab)
     redis = Servers(lab.launcher).start(f"maxmemory {redis_memory}")
     redis.wait()
+    if policy.get("tenant") == "api_key":
+        store_keys(redis.client, ISSUED_KEYS)
+    log = [f"--request-log={lab.launcher.write('requests.log', '')}"] if logged else []
     key = {"RAGWEIR_ENCRYPTION_KEY": secrets.token_hex(32)} if sealed else {}
     bridge = Bridge(lab.launcher, redis.url, env=key, dist=lab.dist)
-    subject = Config(lab, backend.address, bridge.listen, **policy).start(
+    subject = Config(lab, backend.address, bridge.listen, *log, **policy).start(
         {"bridge": bridge.process, "redis": redis.process, "backend": backend.process},
         backend.counters,
         lambda: scrape(f"http://{bridge.admin}/metrics", BRIDGE_COUNTERS),

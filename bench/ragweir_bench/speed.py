@@ -7,11 +7,13 @@ from importlib import metadata
 from pathlib import Path
 from statistics import median
 
+from rig.keys import issued_key
+
 from ragweir_bench import checks, envoy, litellm, machine, nginx, tensorzero
 from ragweir_bench.lab import Lab, version
 from ragweir_bench.measure import Row, Running, Sample, interleave, start, worker_threads
 from ragweir_bench.report import Figure, Spread, gateway_cpu, met, publish, ratio, setting, table, throughput
-from ragweir_bench.traffic import new_questions, prompts_of_new_users, repeated_prompts, repeated_questions
+from ragweir_bench.traffic import API_KEY, Traffic, new_questions, prompts_of_new_users, repeated_prompts, repeated_questions
 
 MODULE_LIMIT_MIB, BRIDGE_LIMIT_MIB = 2.5, 50
 PROCESSES = ("gateway", "bridge", "redis", "backend", "wrk")
@@ -20,9 +22,21 @@ PROMPT_KIB, USUAL_PROMPT_KIB = (4, 32, 256), 32
 
 repeated = partial(repeated_questions, QUESTIONS)
 without_local_cache = partial(envoy.ragweir, local_cache=0)
+
+
+def with_issued_key() -> Traffic:
+    return Traffic([each.replace(API_KEY.encode(), issued_key(0).encode()) for each in repeated().requests])
+
+
 ROWS = {
     "direct": Row("Envoy `direct_response`", envoy.direct_response, repeated, checks.REPLIED),
     "local-hit": Row("ragweir, local hit", envoy.ragweir, repeated, checks.LOCAL_HIT),
+    "key-hit": Row(
+        "ragweir, local hit, issued key", partial(envoy.ragweir, tenant="api_key"), with_issued_key, checks.LOCAL_HIT
+    ),
+    "logged-hit": Row(
+        "ragweir, local hit, logged", partial(envoy.ragweir, logged=True), repeated, checks.LOCAL_HIT
+    ),
     "redis-hit": Row("ragweir, Redis hit", without_local_cache, repeated, checks.REDIS_HIT),
     "sealed-hit": Row(
         "ragweir, Redis hit, sealed", partial(without_local_cache, sealed=True), repeated, checks.REDIS_HIT
@@ -119,6 +133,8 @@ COMPARISONS = [
                "local-hit-1", "direct-1", median_latency),
     Comparison("Wasm that only replies / `direct_response`, median latency at 1 connection",
                "reply-only-1", "direct-1", median_latency),
+    Comparison("Local hit, by one of 100,000 keys / by a header", "key-hit", "local-hit", at_least=0.91),
+    Comparison("Local hit, logged / not logged", "logged-hit", "local-hit"),
     Comparison("Redis hit / `direct_response`", "redis-hit", "direct", at_least=0.42),
     Comparison("Redis hit, sealed / in the clear", "sealed-hit", "redis-hit", at_least=0.9),
     Comparison("Local hit / `direct_response`, 4 KiB", "local-hit-4k", "direct-4k"),

@@ -11,6 +11,7 @@ import subprocess
 import pytest
 from harness import DIST, eventually, free_port, policy, ragweir
 from harness.admin import at
+from rig.envoy import http_filter
 from rig.processes import environment
 
 WRONG_POLICY = """\
@@ -118,8 +119,7 @@ async def test_check_and_the_filter_refuse_a_wrong_policy_in_the_same_words(stac
         assert part in message
 
     config = stack.envoy_config(policy())
-    manager = config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"][0]["typed_config"]
-    manager["http_filters"][0]["typed_config"]["config"]["configuration"]["value"] = WRONG_POLICY
+    http_filter(config)["typed_config"]["config"]["configuration"]["value"] = WRONG_POLICY
     envoy = stack.run("envoy", "--mode", "validate", "--config-path", stack.write(config))
     assert await asyncio.to_thread(envoy.popen.wait, 60) == 1
     assert message in envoy.log

@@ -122,7 +122,7 @@ async def test_compose_serves_the_sample_and_then_an_own_backend_and_keeps_its_b
         assert (miss.json["answer"][:4], hit.body, other.json["answer"][:6]) == ("Acme", miss.body, "Globex")
         assert 429 in [(await ask("acme-demo-key")).status for _ in range(30)]
         assert (await gateway.http.get(f"http://{admin}/v1/usage")).status_code == 401
-        key = compose("exec", "-T", "gateway", "ragweir", "key", "add", "initech").strip()
+        key = compose("exec", "-T", "gateway", "ragweir", "key", "add", "globex").strip()
         assert (await ask(key)).status == 200
         assert miss.headers["ragweir-request-id"] in compose("logs", "--no-color", "gateway")
 
@@ -138,7 +138,7 @@ async def test_compose_serves_the_sample_and_then_an_own_backend_and_keeps_its_b
             assert (await ask(key, chat_request(max_tokens=100), path="/v1/chat/completions")).status == 200
 
         async def has_both_calls():
-            rows = await gateway.http.get(f"http://{admin}/v1/usage?tenant=initech", headers=OPERATOR)
+            rows = await gateway.http.get(f"http://{admin}/v1/usage?tenant=globex", headers=OPERATOR)
             return [row["route"] for row in rows.json()["rows"] if row["spend"] > 0] == ["ask", "chat"]
 
         await eventually(has_both_calls)

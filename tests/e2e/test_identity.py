@@ -1,7 +1,7 @@
 """Routes, tenants and sharing groups: who a request is taken to be."""
 
 from harness import policy
-from rig.envoy import http_filters
+from rig.envoy import http_filter, http_filters
 
 ONE_A_DAY = {"daily": {"requests": "1/day"}}
 
@@ -47,7 +47,7 @@ async def test_every_source_can_name_the_tenant(stack, issuer):
     config = stack.envoy_config(policy(limits=ONE_A_DAY, routes=routes(**fields)))
     # As in an Envoy of the user's own, whose checks ragweir is not told of.
     verifying = stack.envoy_config(policy(tenant={"claim": "org"}), "--jwks", issuer.jwks)
-    http_filters(config).insert(0, http_filters(verifying)[0])
+    http_filters(config).insert(0, http_filter(verifying, "envoy.filters.http.jwt_authn"))
     gateway = await stack.envoy(config, await stack.bridge(await stack.redis()))
 
     for source, (_, request) in sources.items():

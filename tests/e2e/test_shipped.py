@@ -82,10 +82,12 @@ async def test_the_parts_attach_the_filter_to_a_listener_of_ones_own(stack):
     types = "type.googleapis.com/envoy.extensions.filters"
     route = {"match": {"prefix": "/"}, "route": {"cluster": "backend"}}
     router = {"name": "router", "typed_config": {"@type": f"{types}.http.router.v3.Router"}}
+    host = {"name": "mine", "domains": ["*"], "routes": [route]}
+    host["response_headers_to_add"] = parts.pop("response_headers_to_add")
     manager = {
         "@type": f"{types}.network.http_connection_manager.v3.HttpConnectionManager",
         "stat_prefix": "mine",
-        "route_config": {"virtual_hosts": [{"name": "mine", "domains": ["*"], "routes": [route]}]},
+        "route_config": {"virtual_hosts": [host]},
         "http_filters": [*parts.pop("http_filters"), router],
     }
     listener = {
@@ -105,6 +107,7 @@ async def test_the_parts_attach_the_filter_to_a_listener_of_ones_own(stack):
     manager |= parts
     gateway = await stack.envoy(config, await stack.bridge(await stack.redis()), own_process=True)
     assert await gateway.outcomes(2) == ["miss", "hit"]
+    assert (await gateway.ask()).headers["ragweir-request-id"]
 
 
 async def test_the_sample_backend_retrieves_from_the_tenants_own_documents(stack):

@@ -40,6 +40,11 @@ def http_filters(config: Config) -> list[Config]:
     return filters
 
 
+def http_filter(config: Config, name: str = "ragweir") -> Config:
+    (found,) = (entry for entry in http_filters(config) if entry["name"] == name)
+    return found
+
+
 def listen_anywhere(config: Config) -> str:
     return readdress(config["static_resources"]["listeners"][0], free_address())
 

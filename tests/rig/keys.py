@@ -8,6 +8,10 @@ import redis
 RECORD = bytes.fromhex("95010100")
 
 
+def issued_key(number: int) -> str:
+    return f"rwk_{number:048x}"
+
+
 def digest(key: str) -> str:
     fields = (len(field).to_bytes(8, "little") + field for field in (b"api key", key.encode()))
     return hashlib.sha256(b"".join(fields)).hexdigest()[:32]
@@ -15,7 +19,7 @@ def digest(key: str) -> str:
 
 def store_keys(client: redis.Redis, count: int) -> list[tuple[str, str]]:
     """Returns each tenant with its key. The admin API would take a second for each."""
-    keys = [(f"t{number}", f"rwk_{number:048x}") for number in range(count)]
+    keys = [(f"t{number}", issued_key(number)) for number in range(count)]
     last = client.hincrby("ragweir:{keys}:head", "last", count)
     client.hsetnx("ragweir:{keys}:head", "epoch", "7")
     for start in range(0, count, 1000):

@@ -67,7 +67,7 @@ async def test_two_hundred_parallel_calls_spend_no_more_than_a_budget_for_ten(or
     assert row == {
         **{"day": str(datetime.now(ZONE).date()), "tenant": one.name, "route": "chat", "model": "m"},
         **{"requests": 202, "hits": 1, "refused": 191, "input_tokens": 200, "output_tokens": 1000},
-        **{"spend": 1, "saved": Decimal("0.1"), "estimated_spend": 0},
+        **{"spend": 1, "saved": Decimal("0.1"), "estimated_spend": 0, "prompt_cache_saved": 0},
         **{"cached_tokens": 0, "cache_write_tokens": 0, "reasoning_tokens": 0, "failed": 0},
     }
     (refusal,) = (await two.account())["refusals"]

@@ -209,13 +209,13 @@ async def test_the_new_columns_come_last_in_the_api_the_csv_and_the_command(orig
     origin.script(Answer(answer), Answer(status=500))
     assert [(await acme.chat(number, "ample", model="big-one")).status for number in range(2)] == [200, 500]
     new = ["cached_tokens", "cache_write_tokens", "reasoning_tokens", "failed", "estimated_spend"]
-    values = ["300", "200", "700", "1", "0.0002"]
+    new, values = [*new, "prompt_cache_saved"], ["300", "200", "700", "1", "0.0002", "0.00027"]
     [row] = await acme.rows(2)
-    assert [(name, str(value)) for name, value in row.items()][-5:] == list(zip(new, values, strict=True))
+    assert [(name, str(value)) for name, value in row.items()][-6:] == list(zip(new, values, strict=True))
     flags = ("--tenant", acme.name, "--admin", f"http://{acme.gateway.admin}")
     exported = ragweir("usage", *flags, "--format=csv").stdout.splitlines()
-    assert [line.split(",")[-5:] for line in exported] == [new, values]
-    assert ragweir("usage", *flags).stdout.split()[-5:] == values
+    assert [line.split(",")[-6:] for line in exported] == [new, values]
+    assert ragweir("usage", *flags).stdout.split()[-6:] == values
 
 
 async def test_what_has_no_price_or_can_never_fit_is_refused_with_its_cause(origin, acme):

@@ -39,7 +39,7 @@ async def test_a_stale_answer_stands_in_for_a_timeout_a_reset_and_a_refused_conn
     async with Backend() as stack.backend:
         config = stack.envoy_config(policy(cache={"stale_if_error": "1m"}))
         [manager] = config["static_resources"]["listeners"][0]["filter_chains"][0]["filters"]
-        [everything] = manager["typed_config"]["route_config"]["virtual_hosts"][0]["routes"]
+        *_, everything = manager["typed_config"]["route_config"]["virtual_hosts"][0]["routes"]
         everything["route"]["timeout"] = "1s"
         gateway = await stack.envoy(config, await stack.bridge(await stack.redis()))
         await gateway.ask()

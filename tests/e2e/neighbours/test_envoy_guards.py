@@ -6,6 +6,7 @@ import contextlib
 import pytest
 from harness import Answer, eventually, policy
 from rig.bare import connect, request
+from rig.envoy import http_filter
 
 HEAP = "envoy.resource_monitors.fixed_heap"
 CAP = 256 << 20
@@ -31,8 +32,7 @@ def shrink(holder, name, value):
 def without_ragweir(config):
     """Envoy's buffer filter holds a body as ragweir does, and spares a new Envoy the compiling."""
     kind = "type.googleapis.com/envoy.extensions.filters.http.buffer.v3.Buffer"
-    buffer = {"name": "buffer", "typed_config": {"@type": kind, "max_request_bytes": CAP}}
-    manager(config)["http_filters"][0] = buffer
+    http_filter(config).update(name="buffer", typed_config={"@type": kind, "max_request_bytes": CAP})
     return config
 
 

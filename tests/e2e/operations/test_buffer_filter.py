@@ -5,7 +5,7 @@ import hashlib
 import time
 
 from harness import Answer, eventually, policy
-from rig.envoy import http_filters
+from rig.envoy import http_filter
 
 FLAG = "allow_on_headers_stop_iteration"
 BYTES_READ = "downstream_cx_rx_bytes_total"
@@ -71,7 +71,7 @@ async def test_only_misses_reach_the_backend_and_hits_outlive_it(stack, backend)
 
 async def test_a_forgotten_setting_costs_a_delay_and_is_warned_of_once(stack, backend):
     config = stack.envoy_config(policy(limits={"daily": {"requests": "3/day"}}))
-    del http_filters(config)[0]["typed_config"]["config"][FLAG]
+    del http_filter(config)["typed_config"]["config"][FLAG]
     gateway = await stack.envoy(config, await stack.bridge(await stack.redis()))
 
     started = time.monotonic()

@@ -7,7 +7,7 @@ import re
 
 from harness import DIST, ROOT, Answer, eventually, free_port, policy
 from harness.prometheus import MONITORING, Prometheus, grouping_labels, selectors
-from rig.envoy import http_filters
+from rig.envoy import http_filter, http_filters
 
 STREAM = "ragweir-purges"
 
@@ -30,7 +30,7 @@ def routes():
 def with_a_forgotten_setting(stack):
     """A second filter has the route `late`, and Envoy does not let that one hold headers."""
     late = policy(route={"name": "late", "match": {"path": "/late"}}, bridge={"timeout": "5s"})
-    config, forgetful = stack.envoy_config(routes()), http_filters(stack.envoy_config(late))[0]
+    config, forgetful = stack.envoy_config(routes()), http_filter(stack.envoy_config(late))
     del forgetful["typed_config"]["config"]["allow_on_headers_stop_iteration"]
     forgetful["name"] = forgetful["typed_config"]["config"]["name"] = "forgetful"
     http_filters(config).insert(0, forgetful)

@@ -178,7 +178,7 @@ async def test_enforcing_starts_with_an_empty_cache_and_full_buckets(stack):
 
 
 async def test_the_copies_of_bodies_have_a_bound(stack, backend):
-    """64 MiB for a worker, which the fifth of these passes."""
+    """32 MiB for a tenant, which the third of these passes."""
     gateway = await stack.up(policy(max_body="16MiB", route={"mode": "shadow", "name": "shadow"}))
     gate, start = asyncio.Event(), b'{"question": "a"' + b" " * (14 << 20)
 
@@ -188,9 +188,9 @@ async def test_the_copies_of_bodies_have_a_bound(stack, backend):
         yield b"}"
 
     calls = []
-    for sent in range(len(start), 6 * len(start), len(start)):
+    for sent in range(len(start), 4 * len(start), len(start)):
         calls.append(asyncio.create_task(gateway.ask(stalling())))
         await eventually(lambda sent=sent: backend.received >= sent, 30)
     gate.set()
-    assert [reply.status for reply in await asyncio.gather(*calls)] == [200] * 5
-    assert total(await counted(gateway, "shadow", 5), "outcome.bypass") == 1
+    assert [reply.status for reply in await asyncio.gather(*calls)] == [200] * 3
+    assert total(await counted(gateway, "shadow", 3), "outcome.bypass") == 1

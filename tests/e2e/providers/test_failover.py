@@ -190,6 +190,7 @@ async def test_each_backend_gets_its_own_host_path_and_key_and_nothing_of_anothe
                 for name, value in call.headers.items()
                 if "sk-" in value or "mine" in value or name.startswith(("ragweir", "x-envoy"))
             }
+            assert odd.pop("ragweir-request-id") == reply.headers["ragweir-request-id"]
             assert (call.headers["host"], call.path, odd) == wanted
     assert "the backend east refuses the key in the variable EAST_KEY" in tenant.gateway.process.log
 

@@ -65,7 +65,7 @@ async def running(tmp_path_factory):
     [init], [up] = (re.findall(rf"^ragweir ({verb} .*)", readme, re.MULTILINE) for verb in ("init", "up"))
     subprocess.run([DIST / "ragweir", *init.split()], cwd=folder, check=True, capture_output=True)
     tenants = ["acme", "globex", "banned", *(f"prowler{seed}" for seed in range(4))]
-    with (folder / "api-keys.txt").open("a") as keys:
+    with (folder / "api-keys.txt").open("w") as keys:
         keys.writelines(f"{tenant}=key-{tenant}\n" for tenant in tenants)
     policy = folder / "policy.yaml"
     roomy = policy.read_text().replace("200000/min", "2000000000/min").replace("600/min", "60000/min")
