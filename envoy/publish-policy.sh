@@ -7,7 +7,9 @@ if (($# < 3)); then
 fi
 policy=$1 module=$2 published=$3
 
-# This checks the policy as well, so a wrong one goes no further.
+# The filter checks the keys, so a forgotten --api-keys would let everyone in. Where Envoy listens is not
+# known here, so the policy must be fit for a public address.
+ragweir envoy --listen 0.0.0.0:10000 --policy "$policy" "${@:4}" >/dev/null
 parts=$(ragweir envoy --parts --policy "$policy" --wasm "$module" "${@:4}")
 
 draft=$(mktemp "$published.XXXXXX")

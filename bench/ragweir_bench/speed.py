@@ -13,7 +13,14 @@ from ragweir_bench import checks, envoy, litellm, machine, nginx, tensorzero
 from ragweir_bench.lab import Lab, version
 from ragweir_bench.measure import Row, Running, Sample, interleave, start, worker_threads
 from ragweir_bench.report import Figure, Spread, gateway_cpu, met, publish, ratio, setting, table, throughput
-from ragweir_bench.traffic import API_KEY, Traffic, new_questions, prompts_of_new_users, repeated_prompts, repeated_questions
+from ragweir_bench.traffic import (
+    API_KEY,
+    Traffic,
+    new_questions,
+    prompts_of_new_users,
+    repeated_prompts,
+    repeated_questions,
+)
 
 MODULE_LIMIT_MIB, BRIDGE_LIMIT_MIB = 2.5, 50
 PROCESSES = ("gateway", "bridge", "redis", "backend", "wrk")
@@ -32,7 +39,10 @@ ROWS = {
     "direct": Row("Envoy `direct_response`", envoy.direct_response, repeated, checks.REPLIED),
     "local-hit": Row("ragweir, local hit", envoy.ragweir, repeated, checks.LOCAL_HIT),
     "key-hit": Row(
-        "ragweir, local hit, issued key", partial(envoy.ragweir, tenant="api_key"), with_issued_key, checks.LOCAL_HIT
+        "ragweir, local hit, issued key",
+        partial(envoy.ragweir, tenant="api_key"),
+        with_issued_key,
+        checks.LOCAL_HIT,
     ),
     "logged-hit": Row(
         "ragweir, local hit, logged", partial(envoy.ragweir, logged=True), repeated, checks.LOCAL_HIT

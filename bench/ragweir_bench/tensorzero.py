@@ -1,4 +1,9 @@
-"""TensorZero's gateway with its cache in Redis: one thread, and no database, so no keys and no records."""
+"""TensorZero's gateway with its cache in Redis: one thread, and no database, so no keys and no records.
+
+This is the gateway inside its Python package, called through its OpenAI-compatible endpoint. Python sees no
+request. Observability is off, as in its own benchmark. It has no cache in its own memory, so the like-for-
+like row is ragweir's Redis hit. Its standalone program, which is not run here, uses another allocator.
+"""
 
 import signal
 import sys

@@ -1,4 +1,8 @@
-"""`make bench BENCH=zipf`: what a cache that starts empty saves, if questions follow Zipf's law."""
+"""`make bench BENCH=zipf`: what a cache that starts empty saves, if questions follow Zipf's law.
+
+That law is an assumption, and no measurement of real questions. Both caches start empty, and nothing
+expires. No exact cache can make fewer backend calls than there are distinct questions.
+"""
 
 import random
 import sys

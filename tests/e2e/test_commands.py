@@ -26,7 +26,10 @@ routes:
 
 
 def is_listening(address):
-    host, port = address.removeprefix("redis://").rsplit(":", 1)
+    if "/" in address:
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(address.removeprefix("unix://")) == 0
+    host, port = address.rsplit(":", 1)
     with socket.socket() as probe:
         return probe.connect_ex((host, int(port))) == 0
 
@@ -70,9 +73,9 @@ async def test_up_stops_and_says_so_when_a_child_dies(stack):
 @pytest.mark.slow
 async def test_several_gateways_start_at_once_on_default_addresses(stack, backend):
     command = (DIST / "ragweir", "up", "--policy", stack.write(policy()), "--backend", backend.address)
-    processes = [stack.run(*command, "--workers=1") for _ in range(3)]
+    processes = [stack.run(*command, "--workers=1", "--in-memory") for _ in range(3)]
     addresses = [address for process in processes for address in (await process.announced()).values()]
-    assert len(set(addresses)) == 12
+    assert len(set(addresses)) == len(addresses) >= 12
 
 
 async def test_up_explains_why_it_cannot_start(stack, backend):

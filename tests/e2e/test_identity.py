@@ -47,7 +47,7 @@ async def test_every_source_can_name_the_tenant(stack, issuer):
     config = stack.envoy_config(policy(limits=ONE_A_DAY, routes=routes(**fields)))
     # As in an Envoy of the user's own, whose checks ragweir is not told of.
     verifying = stack.envoy_config(policy(tenant={"claim": "org"}), "--jwks", issuer.jwks)
-    http_filters(config).insert(0, http_filter(verifying, "envoy.filters.http.jwt_authn"))
+    http_filters(config).insert(0, http_filter(verifying, "auth"))
     gateway = await stack.envoy(config, await stack.bridge(await stack.redis()))
 
     for source, (_, request) in sources.items():

@@ -126,17 +126,14 @@ async def test_the_sample_backend_retrieves_from_the_tenants_own_documents(stack
         assert (await gateway.ask(body)).status == 400
 
 
-def run_script(stack, name, *arguments, env=None):
-    script = stack.run(sys.executable, ROOT / "scripts" / name, *arguments, env=env)
-    assert script.popen.wait(90) == 0, script.log
-    return script.log
-
-
 @pytest.mark.slow
 async def test_the_replay_finds_every_second_answer_to_be_the_tenants_own_hit(stack):
     questions = [f'Can I pay for order {number}, "by card"?\n£{number}' for number in range(100)]
     with (stack.directory / "questions.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([["text"], *([question] for question in questions)])
-    report = run_script(stack, "replay.py", "questions.csv")
+    env = {"PYTHONPATH": str(ROOT / "tests"), "E2E_DIST": str(DIST)}
+    script = stack.run(sys.executable, ROOT / "tests/drills/replay.py", "questions.csv", env=env)
+    assert script.popen.wait(90) == 0, script.log
+    report = script.log
     assert "different answers to: 100\n" in report
     assert "second replies that are not hits: 0\n" in report

@@ -5,7 +5,7 @@ use super::fields::Fields;
 /// A heading, and the field that is shown under it.
 pub type Column<'a> = (&'a str, &'a str);
 
-pub const TOTALS: [Column; 12] = [
+pub const TOTALS: [Column; 13] = [
     ("#REQUESTS", "requests"),
     ("#HITS", "hits"),
     ("#REFUSED", "refused"),
@@ -18,6 +18,7 @@ pub const TOTALS: [Column; 12] = [
     ("#REASONING", "reasoning_tokens"),
     ("#FAILED", "failed"),
     ("#ESTIMATED", "estimated_spend"),
+    ("#PROMPT-CACHE-SAVED", "prompt_cache_saved"),
 ];
 
 /// A row for each object.

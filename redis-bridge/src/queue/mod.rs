@@ -1,4 +1,21 @@
 //! Queues for the slots of `concurrent` limits. `queue.lua` decides, and this wakes the worker that has won.
+//!
+//! It follows the Virtual Token Counter of Sheng et al., "Fairness in Serving Large Language Models" (OSDI
+//! 2024). Each worker is a **member**, and sends the script its **news**: the places that it has entered and
+//! left, and the slots that it still uses. Nothing in a queue outlasts its members, so its keys need no
+//! migration.
+//!
+//! - The run that frees a slot grants it, and publishes the grant. Each waiting worker keeps one long poll open
+//!   for those. Otherwise slots idle between polls.
+//! - A tenant is charged its expected tokens at the grant, and corrected when the call ends. Otherwise one
+//!   tenant takes every slot before its first call has ended.
+//! - A tenant that returns is lifted to the least that a waiting one has had. Otherwise idling saves up credit.
+//! - A slot lapses with its member, not 3 s after its grant. Otherwise a dead gateway is granted slots again
+//!   and again.
+//! - A worker has one piece of news on its way for each queue, and may send it again. Otherwise a lost reply
+//!   enters a place twice, or frees no slot.
+//! - A worker that may have lapsed takes a new membership, and enters its places again with their ages.
+//!   Otherwise a late grant gives it a slot that another has.
 
 mod api;
 mod mailboxes;

@@ -2,6 +2,10 @@
 //!
 //! Levels are sampled unevenly: a closed one at every candidate, an open one by audits. So each level's
 //! rate is weighted by its traffic, and the bound uses the effective sample size of those weights.
+//!
+//! A level says how far a candidate's supporters lead the strongest rival. Every level starts closed. One that
+//! has done no worse than the level above pools its checks with that, so the levels form one curve. They open
+//! from the top, as far down as the bound on their joint mismatch rate stays within the limit.
 
 pub const LEVELS: u32 = 32;
 

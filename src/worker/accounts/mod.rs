@@ -2,6 +2,27 @@
 //!
 //! An owner has one settlement on its way at a time, which is sent again unchanged until it is
 //! acknowledged. So Redis tells a repeat by the worker's last sequence number alone.
+//!
+//! The money scenarios take each of these rules out in turn, and require that a schedule then fails.
+//!
+//! - A call's price is **held** in Redis before it is sent, under an id that a settlement releases. A hold that
+//!   is not renewed lapses. Otherwise parallel calls overshoot, or a dead gateway blocks a budget.
+//! - A call must also fit the gateway's own record (`worker/budgets/`), which Envoy's shared data keeps.
+//!   Otherwise an outage, a second worker or a reload opens a budget again.
+//! - A renewal carries the hold's cost, and places it if Redis lacks it. Otherwise a call that began in a
+//!   pause, or outlasts an outage, holds nothing.
+//! - The books list the budgets that are nearly spent, and the list travels with the settings. Otherwise a
+//!   gateway that has not seen a tenant reopens its budget in an outage.
+//! - One script applies a settlement's holds, spend and rows, and records its sequence number. Otherwise a
+//!   crash counts half a call.
+//! - A settlement that fails is no sign of an outage. Otherwise one damaged account turns everyone's cache off.
+//! - A request goes by settings that are at most 600 ms old, from a bridge's copy that is read every 200 ms.
+//!   Otherwise a local hit escapes a suspension.
+//! - Each worker announces its policy's terms every 10 s, and the bridge reads them with the filter's own code.
+//!   Otherwise the admin API accepts what no gateway understands.
+//!
+//! Buckets are no part of a settlement. A command of their own corrects them, and is never sent again, because
+//! they refill anyway.
 
 mod announcer;
 mod settings;

@@ -1,5 +1,14 @@
 //! Asks the books whose the objects are that a call names, and where. The call is refused unless all are its
 //! tenant's, and is pinned to the backend that made them.
+//!
+//! - An id counts by its member's name, at any depth and in any letter case. Otherwise a new kind of content,
+//!   or a lenient server, hides one.
+//! - The first record of an id stands, and an id that the request named is not recorded. Otherwise an answer
+//!   that repeats an id gives it away.
+//! - An unknown id is asked for again for 0.8 s. Otherwise a client that is quicker than its settlement gets a
+//!   404.
+//! - A path of a known collection that no rule knows is refused. Otherwise a provider's new list shows every
+//!   tenant's objects.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

@@ -3,6 +3,17 @@
 //!
 //! A command fails only on evidence about the bridge or Redis. One that is held up in this worker is
 //! shed instead, and one that is merely slow is waited for.
+//!
+//! - The link counts its waits in ticks, of which a busy worker gets one for each turn of its loop. Otherwise
+//!   the worker's own queue looks like an outage.
+//! - A batch fails only if pings go unanswered too, or it is lost. Otherwise a distant Redis or a large answer
+//!   turns the cache and the limits off.
+//! - The bridge takes any recent reply of a Redis that is no Cluster for a sign of life. Otherwise one worker's
+//!   backlog looks like an outage to another.
+//! - Only so much is on its way to the bridge, and what waits too long for room is **shed** with a 503.
+//!   Otherwise one tenant's backlog stands in front of everyone.
+//! - A lookup says how large an entry it is ready for, and large ones go alone, on a second connection to
+//!   Redis. Otherwise small replies wait behind megabytes.
 
 mod breaker;
 mod clock;

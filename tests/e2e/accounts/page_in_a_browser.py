@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from harness import Answer, eventually
+from harness import Answer, Backend, eventually
 from harness.billing import POLICY, Customer, completion
 from playwright.async_api import async_playwright, expect
 
@@ -19,7 +19,9 @@ async def page():
         page = await browser.new_page(viewport={"width": 1200, "height": 800}, locale="en-GB")
         page.faults, page.urls = [], []
         page.on("pageerror", lambda error: page.faults.append(error))
-        page.on("dialog", lambda dialog: page.faults.append(dialog.message))
+        page.on(
+            "dialog", lambda one: one.accept() if one.type == "confirm" else page.faults.append(one.message)
+        )
         page.on("request", lambda request: page.urls.append(request.url))
         yield page
         await browser.close()
@@ -61,7 +63,7 @@ async def test_an_operator_finds_a_refusal_and_mends_it_by_keyboard(stack, backe
     assert await page.locator("#charts rect").count() >= 6
     assert await page.locator("main img, main b").count() == 0
 
-    await tab_to(page, page.get_by_role("button", name="acme"))
+    await tab_to(page, page.locator("#tenants").get_by_role("button", name="acme"))
     await page.keyboard.press("Enter")
     await expect(page.locator("#refusals")).to_contain_text("insufficient_quota")
     await picture(page, "desktop")
@@ -102,3 +104,46 @@ async def test_an_operator_finds_a_refusal_and_mends_it_by_keyboard(stack, backe
     assert all(url.removeprefix("blob:").startswith(f"http://{gateway.admin}/") for url in page.urls)
     gateway.process.stop()
     await expect(page.get_by_text("The bridge cannot be reached.")).to_be_visible(timeout=15000)
+
+
+async def test_an_operator_finds_the_tenant_that_matters_and_gives_it_a_key(stack, backend, page):
+    async with Backend(Answer(status=503)) as full:
+        backends = {"east": {"url": f"http://{backend.address}"}, "west": {"url": f"http://{full.address}"}}
+        prices = [{"model": "*", "input": 100, "cached_input": 10, "output": 1000}]
+        rules = POLICY | {"backends": backends, "prices": prices, "user": {"header": "x-user"}}
+        gateway = await stack.up(rules, backend="")
+        answer = completion(prompt=400, model="big-one")
+        answer.body["usage"]["prompt_tokens_details"] = {"cached_tokens": 300}
+        backend.default = answer
+        for name, questions in {"acme": 3, "globex": 12, "initech": 1, "umbrella": 5}.items():
+            for number in [*range(questions), *range(questions // 2)]:
+                await Customer(gateway, name).chat(number, headers={"x-user": ["ann", MARKUP][number % 2]})
+        for number in [1, 1, 2, 3, 4, 5]:
+            await Customer(gateway, "acme").chat(number, "trial")
+        await Customer(gateway, "globex").rows(18)
+
+        await page.goto(f"http://{gateway.admin}/")
+        names = page.locator("#tenants button")
+        await expect(names).to_have_text(["acme", "globex", "initech", "umbrella"], timeout=15000)
+        await expect(page.locator("#budgets")).to_contain_text("globexmonthRefuses calls", timeout=15000)
+        await expect(page.locator("#shadow")).to_contain_text("trial61", timeout=15000)
+        await expect(page.locator("#backends")).to_contain_text("75%", timeout=15000)
+        await page.get_by_label("Sort by").select_option("spend")
+        await expect(names).to_have_text(["globex", "umbrella", "acme", "initech"], timeout=15000)
+        await picture(page, "fleet")
+
+    await page.get_by_label("Search").fill("LOB")
+    await expect(names).to_have_text(["globex"])
+    await names.click()
+    await expect(page.locator("#models")).to_contain_text("big-one")
+    await expect(page.locator("#users")).to_contain_text(MARKUP)
+    assert await page.locator("main img, main b").count() == 0
+
+    await page.get_by_label("Name of a new key").fill("laptop")
+    await page.get_by_role("button", name="Issue key").click()
+    await expect(page.locator("#issue-key [role=status]")).to_contain_text("rwk_")
+    await picture(page, "tenant")
+    assert [key["name"] for key in (await gateway.api("tenants/globex/keys"))["keys"]] == ["laptop"]
+    await page.locator("#keys").get_by_role("button", name="Revoke").click()
+    await expect(page.locator("#keys")).to_contain_text("No key has been issued.")
+    assert (await gateway.api("tenants/globex/keys"))["keys"] == []

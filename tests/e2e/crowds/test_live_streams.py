@@ -270,7 +270,8 @@ async def test_a_long_stream_passes_whole_though_it_is_too_large_to_store(origin
 async def test_without_its_listener_envoy_serves_as_it_does_without_live(tmp_path):
     async with Backend() as backend, Stack(tmp_path, backend) as stack:
         config = stack.envoy_config(POLICY)
-        del config["static_resources"]["listeners"][-1]
+        listeners = config["static_resources"]["listeners"]
+        listeners[:] = [listener for listener in listeners if listener["name"] != "ragweir_live"]
         gateway = await stack.envoy(config, await stack.bridge(await stack.redis()))
         gate = held_after_first(backend)
         first, waiter = await Viewer(Tenant(gateway, "acme")).sees(CHUNKS[0]), Viewer(Tenant(gateway, "acme"))

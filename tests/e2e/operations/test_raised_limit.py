@@ -15,7 +15,8 @@ def publish(stack, daily):
     limited = stack.write(policy(limits={"daily": {"requests": f"{daily}/day"}}))
     files = [limited, DIST / "ragweir.wasm", stack.directory / "ragweir-filter.yaml"]
     path = {"PATH": f"{DIST}:{os.environ['PATH']}"}
-    subprocess.run([ROOT / "envoy/publish-policy.sh", *files], env=os.environ | path, check=True, timeout=60)
+    command = [ROOT / "envoy/publish-policy.sh", *files, "--api-key=acme=acme-demo-key"]
+    subprocess.run(command, env=os.environ | path, check=True, timeout=60)
 
 
 @pytest.mark.slow

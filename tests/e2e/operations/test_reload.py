@@ -11,6 +11,7 @@ from harness.steady import SteadyClients
 
 ACME = {"authorization": "Bearer acme-demo-key"}
 GLOBEX = {"authorization": "Bearer globex-demo-key"}
+KEYS = ("--api-key=acme=acme-demo-key", "--api-key=globex=globex-demo-key")
 TOKENS_A_DAY = 20_000
 MODULE = DIST / "ragweir.wasm"
 
@@ -36,14 +37,20 @@ def next_release(stack):
     return module
 
 
-def publish(stack, policy, module=MODULE):
+def publish(stack, policy, module=MODULE, flags=KEYS):
     script = [ROOT / "envoy/publish-policy.sh", stack.write(policy), module]
     return subprocess.run(
-        [*script, stack.directory / "ragweir-filter.yaml"],
+        [*script, stack.directory / "ragweir-filter.yaml", *flags],
         env=os.environ | {"PATH": f"{DIST}:{os.environ['PATH']}"},
         capture_output=True,
         text=True,
     )
+
+
+def test_a_policy_is_not_published_without_its_keys(stack):
+    refused = publish(stack, numbered(0), flags=())
+    assert (refused.returncode, "--api-keys" in refused.stderr) == (1, True)
+    assert not (stack.directory / "ragweir-filter.yaml").exists()
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ use ragweir_bridge::internal::{Books, Month};
 use ragweir_bridge_core::RedisStore;
 use ragweir_protocol::{
     Amount, BudgetCharge, BudgetUse, Counts, HOLD, Note, Period, PlaceHold, Settlement, UsageRow,
-    millis,
+    UserUsage, millis,
 };
 use redis::Commands;
 
@@ -242,11 +242,10 @@ fn dump(redis: &mut redis::Connection) -> String {
     for key in redis.keys::<_, Vec<String>>("ragweir:*").unwrap() {
         assert_eq!(redis.pttl(&key), Ok(-1), "{key} could be evicted");
         if let Ok(fields) = redis.hgetall::<_, Vec<(String, Vec<u8>)>>(&key) {
-            lines.extend(
-                fields.iter().map(|(field, value)| {
-                    format!("HSET\t{key}\t{field}\t{}\n", hex::encode(value))
-                }),
-            );
+            lines.extend(fields.iter().map(|(field, value)| {
+                let field = field.replace('\n', "\\n");
+                format!("HSET\t{key}\t{field}\t{}\n", hex::encode(value))
+            }));
         } else {
             let members: Vec<(String, f64)> = redis.zrange_withscores(&key, 0, -1).unwrap();
             lines.extend(
@@ -258,6 +257,20 @@ fn dump(redis: &mut redis::Connection) -> String {
     }
     lines.sort();
     lines.concat()
+}
+
+fn restore(dumped: &str, redis: &mut redis::Connection) {
+    redis.flushall::<()>().unwrap();
+    for line in dumped.lines() {
+        let (start, value) = line.rsplit_once('\t').unwrap();
+        let start = start.replace("\\n", "\n");
+        let mut words = start.split('\t');
+        redis::cmd(words.next().unwrap())
+            .arg(Vec::from_iter(words))
+            .arg(hex::decode(value).unwrap())
+            .exec(redis)
+            .unwrap();
+    }
 }
 
 #[tokio::test]
@@ -301,16 +314,7 @@ async fn format_1_is_written_as_it_was_and_opens() {
     let written = dump(&mut redis);
     assert!(written == golden, "the bridge now writes:\n{written}");
 
-    redis.flushall::<()>().unwrap();
-    for line in golden.lines() {
-        let (start, value) = line.rsplit_once('\t').unwrap();
-        let mut words = start.split('\t');
-        redis::cmd(words.next().unwrap())
-            .arg(Vec::from_iter(words))
-            .arg(hex::decode(value).unwrap())
-            .exec(&mut redis)
-            .unwrap();
-    }
+    restore(golden, &mut redis);
     let forgetful = Books {
         usage_months: 0,
         ..books
@@ -347,11 +351,45 @@ async fn format_1_is_written_as_it_was_and_opens() {
     let (mut sum, counts) = (detailed.rows[0].counts, &mut detailed.rows[0].counts);
     (counts.cached_tokens, counts.cache_write_tokens) = (5, 6);
     (counts.reasoning_tokens, counts.failed) = (7, 1);
-    counts.estimated_spend = amount("0.25");
+    (counts.estimated_spend, counts.prompt_cache_saved) = (amount("0.25"), amount("3"));
     sum += *counts;
     books.settle(&detailed, MIDNIGHT).await.unwrap();
     assert_eq!(books.rows("*", MARCH).await.unwrap()[0].counts, sum);
     assert_eq!(books.overview(MIDNIGHT).await.unwrap().minutes[0].1, sum);
-    let row = "dc001001020000cc8c3c010000000506070100cf0000003a35294400";
+    let row = "dc001201020000cc8c3c010000000506070100cf0000003a352944000300";
     assert!(dump(&mut redis).contains(&format!("01 chat small one\t{row}")));
+}
+
+#[tokio::test]
+async fn format_1_of_end_users_and_shadow_routes_is_written_as_it_was_and_opens() {
+    let golden = include_str!("samples/accounts-format-1-users.txt");
+    let server = Server::start();
+    let store = connect(&server.url).await;
+    let books = Books {
+        store: &store,
+        usage_months: 13,
+    };
+    let mut redis = redis::Client::open(&*server.url)
+        .unwrap()
+        .get_connection()
+        .unwrap();
+    let [mut own, mut fleets] = ["acme", "*"].map(|owner| of_one_call(owner, 1, "0.5", MIDNIGHT));
+    let counts = own.rows[0].counts;
+    own.rows[0].users.push(UserUsage {
+        user: "ann lee".into(),
+        counts,
+    });
+    fleets.shadow_rows = std::mem::take(&mut fleets.rows);
+    for settlement in [own, fleets] {
+        books.settle(&settlement, MIDNIGHT).await.unwrap();
+    }
+    let written = dump(&mut redis);
+    assert!(written == golden, "the bridge now writes:\n{written}");
+
+    restore(golden, &mut redis);
+    let by_user = books.rows_by_user("acme", MARCH).await.unwrap();
+    let by_user = Vec::from_iter(by_user.iter().map(|row| (row.user.as_deref(), row.counts)));
+    assert_eq!(by_user, [(Some("ann lee"), counts)]);
+    assert_eq!(books.shadow_rows(MARCH).await.unwrap()[0].counts, counts);
+    assert_eq!(books.rows("*", MARCH).await.unwrap(), []);
 }

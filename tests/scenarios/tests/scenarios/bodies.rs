@@ -262,16 +262,21 @@ fn only_a_route_that_may_speak_grpc_admits_it_without_a_body() {
 }
 
 #[test]
-fn an_upload_that_has_been_passed_on_holds_no_room() {
+fn an_upload_that_has_been_passed_on_holds_its_room_until_the_backend_answers() {
     let top = "max_body: 64MiB, limits: { gpu: { concurrent: 1000 } }";
     let mut envoy = Envoy::new(&policy(top, "limits: [gpu]", "ttl: 1m"));
-    for id in 1..5 {
+    let is_taken = |envoy: &mut Envoy, id| {
         envoy.open(id, "acme", &[]);
         let action = envoy.send(id, (64 << 20) + 1, false);
-        assert!(matches!(action, RequestAction::Hold), "upload {id}");
         // No bridge answers, so it is admitted as in an outage, between two chunks.
         for _ in 0..20 {
             envoy.tick(TICK, 0);
         }
-    }
+        matches!(action, RequestAction::Hold)
+    };
+    assert!(is_taken(&mut envoy, 1));
+    assert!(!is_taken(&mut envoy, 2));
+    let answer = Headers::from_iter([(":status", "200")]);
+    (envoy.filter).response_headers(envoy.clock.get(), 1, &answer, false);
+    assert!(is_taken(&mut envoy, 3));
 }

@@ -264,7 +264,10 @@ fn small_requests_for_huge_replies_cannot_pile_up_in_envoy() {
             [status("acme", 1).await, status("globex", 1).await],
             [200, 200]
         );
+        // Nothing shows that it has been read, so it counts for as long as a slow client would take.
         sleep(ms(2100)).await;
+        assert_eq!(status("acme", 2700).await, 503);
+        sleep(ms(140_000)).await;
         assert_eq!(status("acme", 2700).await, 200);
     });
 }
