@@ -106,6 +106,7 @@ pub fn explain(policy: &Policy, sample: &Sample) -> Explanation {
                 explanation.add("refused", why);
             }
         }
+        Routing::Unclear => explanation.add("refused", "servers read this path in different ways"),
         Routing::Unrouted if policy.other_requests == OtherRequests::Refuse => {
             explanation.add("route", "none: the request gets a 404");
         }

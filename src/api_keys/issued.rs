@@ -82,12 +82,16 @@ impl IssuedKeys {
             self.coming = Some(Keys::new());
         }
         self.position = news.position;
-        let keys = self.coming.as_mut().unwrap_or(&mut self.keys);
         for change in news.changes {
             let Ok(digest) = ShortDigest::try_from(&*change.digest) else {
                 continue;
             };
             let expires_ms = change.expires_ms.unwrap_or(u64::MAX);
+            // The old list serves until the new one is whole, so it must lose a revoked key too.
+            if change.tenant.is_empty() {
+                self.keys.remove(&digest);
+            }
+            let keys = self.coming.as_mut().unwrap_or(&mut self.keys);
             match change.tenant.is_empty() {
                 true => keys.remove(&digest),
                 false => keys.insert(

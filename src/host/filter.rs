@@ -17,7 +17,9 @@ use crate::collections::{Map, Seed};
 use crate::denial::Denial;
 use crate::headers::Headers;
 use crate::memory::UnreadReplies;
-use crate::policy::{Lineup, Mode, OtherRequests, Policy, ProviderAccount, Route};
+use crate::policy::{
+    Lineup, Mode, OtherRequests, Policy, ProviderAccount, REQUEST_OVERRIDES, Route,
+};
 use crate::reply::Reply;
 use crate::request::{self, Asked, Incoming, READY_PATH, Routing};
 use crate::telemetry::{self, Exchange, REQUEST_ID_HEADER, RequestRecord};
@@ -153,6 +155,7 @@ impl Filter {
                 }
                 self.open(clock, request, route, headers, incoming, &mut edits)
             }
+            Routing::Unclear => self.deny(id, &Denial::PathAmbiguous),
             Routing::ReadinessCheck => {
                 RequestAction::Reply(Reply::readiness(self.worker.is_ready(clock())))
             }
@@ -163,6 +166,7 @@ impl Filter {
                 self.deny(id, &Denial::PreflightWithBody)
             }
             Routing::Preflight => {
+                edits.removed.extend(REQUEST_OVERRIDES);
                 if self.worker.checks_keys() {
                     edits.removed.extend(
                         api_keys::headers_with_issued(&incoming.headers()).chain([TENANT_HEADER]),
@@ -197,7 +201,10 @@ impl Filter {
         }
         // The backend may trust this header on every route.
         let is_clients = edits.tenant.is_none()
-            && route.is_some_and(|route| route.tenant.header() == Some(TENANT_HEADER));
+            && route.is_some_and(|route| {
+                route.tenant.header() == Some(TENANT_HEADER)
+                    && (route.is_authenticated || !route.is_exempt)
+            });
         if !is_clients && headers.has(TENANT_HEADER) {
             *headers = headers.without(TENANT_HEADER);
             edits.removed.push(TENANT_HEADER);

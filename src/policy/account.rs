@@ -39,7 +39,7 @@ const ACCOUNT_HEADERS: [&str; 10] = [
 ];
 
 /// With one of these, a backend could serve another call than the one that was checked.
-const REQUEST_OVERRIDES: [&str; 5] = [
+pub const REQUEST_OVERRIDES: [&str; 5] = [
     "x-http-method",
     "x-http-method-override",
     "x-method-override",

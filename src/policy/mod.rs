@@ -36,7 +36,7 @@ use ragweir_protocol::LARGEST_ANSWER;
 use serde::Deserialize;
 
 use self::account::ObjectPattern;
-pub(crate) use self::account::{ProviderAccount, SharedObjects};
+pub(crate) use self::account::{ProviderAccount, REQUEST_OVERRIDES, SharedObjects};
 pub(crate) use self::backends::{Affinity, Backend, Lineup};
 use self::backends::{Backends, WrittenBackend};
 pub(crate) use self::cache::{Cache, Directive, Fallback, Normalize, OnWaitTimeout};

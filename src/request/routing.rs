@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::incoming::{Incoming, split_target};
 use crate::headers::Headers;
 use crate::policy::path::{self, Segments};
-use crate::policy::{Matcher, Policy, Route, Target};
+use crate::policy::{Matcher, Policy, Route, Source, Target};
 
 /// Set in the filter's environment, it has the filter write each request's [`Destination`] in a header.
 pub const NAME_ROUTES_VARIABLE: &str = "RAGWEIR_NAME_ROUTES";
@@ -22,6 +22,8 @@ pub enum Routing<'p> {
     /// With the first route that matches.
     Routed(Routed<'p>),
     Unrouted,
+    /// Its route needs no API key, and a backend might read its path as one that does.
+    Unclear,
     Preflight,
     ReadinessCheck,
 }
@@ -81,7 +83,7 @@ pub fn route<'p>(policy: &'p Policy, incoming: &impl Incoming, likely: bool) -> 
     let Some(Match {
         route,
         is_ambiguous,
-        ..
+        may_stray,
     }) = found
     else {
         return if is_preflight(incoming, all.as_ref()) {
@@ -93,12 +95,18 @@ pub fn route<'p>(policy: &'p Policy, incoming: &impl Incoming, likely: bool) -> 
     let headers = all.unwrap_or_else(|| incoming.headers());
     match is_preflight(incoming, Some(&headers)) {
         true => Routing::Preflight,
+        false if (is_ambiguous || may_stray) && is_keyless(Some(route)) => Routing::Unclear,
         false => Routing::Routed(Routed {
             route,
             headers,
             is_ambiguous: is_ambiguous && !route.is_exempt,
         }),
     }
+}
+
+/// Whether requests pass there without an issued key, which elsewhere they need.
+fn is_keyless(route: Option<&Rc<Route>>) -> bool {
+    route.is_some_and(|route| route.withholds_issued_keys && route.tenant != Source::ApiKey)
 }
 
 fn header<'a>(
@@ -176,12 +184,14 @@ fn find<'p>(
         if exact.is_some_and(|route| matches!(route.matcher.target, Target::Path(_))) {
             return exact;
         }
-        // Some backends take it for an earlier route's path, whose limits it must not slip past.
+        // Some backends take it for an earlier route's path, whose key or limits it must not slip past.
         let mut earlier = routes().take(exact.map_or(usize::MAX, |route| route.index));
         let nearly_takes = |route: &&Rc<Route>| {
-            !route.is_exempt
-                && route.matcher.target.matches_loosely(segments)
-                && takes_the_rest(route)
+            let is_stricter = match (is_keyless(Some(route)), is_keyless(exact)) {
+                (own, exact) if own == exact => !route.is_exempt,
+                (own, _) => !own,
+            };
+            is_stricter && route.matcher.target.matches_loosely(segments) && takes_the_rest(route)
         };
         earlier.find(nearly_takes).or(exact)
     };

@@ -201,12 +201,13 @@ impl Worker {
                     Some(CommandResult::Keys(news)) => Some(news),
                     _ => None,
                 };
-                services
-                    .issued_keys
-                    .as_ref()?
-                    .borrow_mut()
-                    .learn(since, news, response.sent);
-                self.refresh_keys();
+                // A failure waits for the next tick. In an outage it comes at once, and would come for ever.
+                let has_more = news.as_ref().is_some_and(|news| news.has_more);
+                let keys = services.issued_keys.as_ref()?;
+                keys.borrow_mut().learn(since, news, response.sent);
+                if has_more {
+                    self.refresh_keys();
+                }
             }
             Addressee::Gap(gap) => {
                 services

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import yaml
-from harness import DIST, ROOT, Issuer, policy
+from harness import DIST, ROOT, Issuer, policy, ragweir
 from rig.gateway import sample_backend
 
 PREFLIGHT = {"access-control-request-method": "POST", "access-control-request-headers": "authorization"}
@@ -108,6 +108,14 @@ async def test_the_parts_attach_the_filter_to_a_listener_of_ones_own(stack):
     gateway = await stack.envoy(config, await stack.bridge(await stack.redis()), own_process=True)
     assert await gateway.outcomes(2) == ["miss", "hit"]
     assert (await gateway.ask()).headers["ragweir-request-id"]
+
+
+def test_the_parts_give_a_preflight_no_backends_key(stack):
+    backends = {"a": {"url": "http://127.0.0.1:1", "key": "A_KEY"}}
+    written = stack.write(policy(backends=backends, tenant="api_key"))
+    routes = yaml.safe_load(ragweir("envoy", "--parts", "--policy", written).stdout)["routes"]
+    first_keyed = next(place for place, route in enumerate(routes) if "A_KEY" in str(route))
+    assert any(route["name"] == "preflight" for route in routes[:first_keyed])
 
 
 async def test_the_sample_backend_retrieves_from_the_tenants_own_documents(stack):

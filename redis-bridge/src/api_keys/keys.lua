@@ -8,7 +8,7 @@
 -- ARGV     the action, and then what each action below reads
 
 local RECORDS, BY_TENANT, CHANGES, REVOKED, HEAD = unpack(KEYS)
-local MOST_REVOKED = 10000
+local MOST_REVOKED, LATEST = 10000, 100
 
 local action, head = text(), call('HMGET', HEAD, 'epoch', 'last')
 
@@ -41,10 +41,15 @@ if action == 'revoke' then
   call('ZREM', BY_TENANT, tenant .. '\n' .. id)
   call('ZADD', REVOKED, 0, id)
   note_change(id, new_epoch)
-  -- In a new epoch every worker reads all keys afresh, and so needs no word of these.
+  -- In a new epoch every worker reads all keys afresh, and so needs no word of any but the latest.
   if call('ZCARD', REVOKED) >= MOST_REVOKED then
-    for _, revoked in ipairs(call('ZRANGE', REVOKED, 0, -1)) do call('ZREM', CHANGES, revoked) end
-    call('UNLINK', REVOKED)
+    local oldest_kept = tonumber(call('ZRANGE', CHANGES, -LATEST, -LATEST, 'WITHSCORES')[2]) or 0
+    for _, revoked in ipairs(call('ZRANGE', REVOKED, 0, -1)) do
+      if (tonumber(call('ZSCORE', CHANGES, revoked)) or -1) < oldest_kept then
+        call('ZREM', CHANGES, revoked)
+        call('ZREM', REVOKED, revoked)
+      end
+    end
     call('HSET', HEAD, 'epoch', new_epoch)
   end
   return 1
@@ -62,9 +67,14 @@ if action == 'list' then
 end
 
 -- Returns the epoch, the last number, and the number, id, expiry and tenant of each change after the number given.
-local listed, changes = call('ZRANGE', CHANGES, '(' .. text(), '+inf', 'BYSCORE', 'LIMIT', 0, text(), 'WITHSCORES'), {}
+-- A full page comes with the ids that were revoked lately, which must not wait for the pages between.
+local after, page, changes, lately = text(), number(), {}, {}
+local listed = call('ZRANGE', CHANGES, '(' .. after, '+inf', 'BYSCORE', 'LIMIT', 0, page, 'WITHSCORES')
 for i = 1, #listed, 2 do
   local record = record_of(listed[i]) or { FORMAT, 0, 0, '' }
   changes[#changes + 1] = { tonumber(listed[i + 1]), listed[i], record[3], record[4] }
 end
-return { head[1] or '0', tonumber(head[2]) or 0, changes }
+for _, id in ipairs(#changes == page and call('ZRANGE', CHANGES, -LATEST, -1) or {}) do
+  if call('ZSCORE', REVOKED, id) then lately[#lately + 1] = id end
+end
+return { head[1] or '0', tonumber(head[2]) or 0, changes, lately }

@@ -63,7 +63,7 @@ impl ApiKeys {
             .position
             .epoch;
         let page = self.run("since", |command| _ = command.arg(since.sequence).arg(PAGE));
-        let (epoch, last, changes): (u64, u64, Vec<Change>) = page.await?;
+        let (epoch, last, changes, revoked): (u64, u64, Vec<Change>, Vec<String>) = page.await?;
         let epoch = epoch ^ log_epoch;
         if since.sequence > 0 && (epoch != since.epoch || last < since.sequence) {
             let position = Position {
@@ -84,10 +84,11 @@ impl ApiKeys {
             tenant,
             expires_ms: Some(expires_ms).filter(|&ms| ms > 0),
         };
+        let revoked = revoked.into_iter().map(|id| (0, id, 0, String::new()));
         Ok(KeyNews {
             position: Position { epoch, sequence },
             has_more: changes.len() == PAGE,
-            changes: changes.into_iter().map(change).collect(),
+            changes: changes.into_iter().chain(revoked).map(change).collect(),
         })
     }
 }

@@ -31,6 +31,8 @@ ROUTES = [
     route("relayed", **CHAT, **ALL, cache={"live": True}),
     route("refreshed", **CHAT, **ALL, cache=REFRESHED),
     route("trial", **CHAT, **ALL, mode="shadow"),
+    route("writes", api="json", backends="hangs-up", fallback="west", cache=None),
+    route("dropped", **CHAT, backends="hangs-up", fallback="west", cache=None),
     route("messages", api="anthropic-messages", **ALL, cache=None),
     route("vectors", api="openai-embeddings", backends="east", fallback="spare", cache={"per_item": True}),
     route("objects", api="openai-responses", **ALL, cache=None) | {"match": {"prefix": "/v1/"}},
@@ -61,8 +63,14 @@ class Site:
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def running(tmp_path_factory):
-    async with Backend() as east, Backend() as west, Backend() as spare:
+    async def hang_up(reader, writer):
+        await reader.readuntil(b"}")
+        writer.close()
+
+    rude = await asyncio.start_server(hang_up, "127.0.0.1")
+    async with rude, Backend() as east, Backend() as west, Backend() as spare:
         backends = {
+            "hangs-up": {"url": f"http://127.0.0.1:{rude.sockets[0].getsockname()[1]}"},
             "east": {"url": f"http://localhost:{east.port}/east", "key": "EAST_KEY"},
             "west": {"url": f"http://{west.address}", "key": "WEST_KEY", "key_header": "X-West"},
             "spare": {"url": spare.address},
@@ -283,7 +291,7 @@ async def test_the_backends_figures_are_on_the_status_page_and_in_metrics(site, 
             }
             for name in now
         }
-        return changes == {"east": refused, "west": refused, "spare": served, "dead": {}}
+        return changes == {"east": refused, "west": refused, "spare": served, "dead": {}, "hangs-up": {}}
 
     await eventually(is_listed)
     assert (await usage_of(tenant, 1))["prompt_cache_saved"] == saved
@@ -295,6 +303,11 @@ async def test_the_backends_figures_are_on_the_status_page_and_in_metrics(site, 
     page = await tenant.gateway.http.get(f"http://{tenant.gateway.envoy_admin}/stats/prometheus")
     assert 'ragweir_backend_refusals{backend="west"}' in page.text
     assert "FAILOVERS" in ragweir("status", "--admin", tenant.gateway.admin).stdout
+
+
+async def test_a_call_that_a_backend_drops_is_sent_again_only_if_it_can_have_had_no_effect(site, tenant):
+    assert ((await tenant.ask("writes", {"delete": 1})).status, sum(site.calls())) == (502, 0)
+    assert ((await tenant.ask("dropped", next(QUESTIONS))).status, sum(site.calls())) == (200, 1)
 
 
 async def test_objects_stay_with_the_backend_that_made_them(site, tenant):

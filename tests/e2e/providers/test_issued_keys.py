@@ -25,6 +25,10 @@ POLICY = policy(
         route("refreshed", cache=REFRESHED),
         route("plain", cache=None),
         route("public", tenant={"value": "public"}),
+        route("named", cache=None, tenant={"header": "x-tenant-id"}),
+        route("private", cache=None) | {"match": {"prefix": "/private/"}},
+        route("secret", cache=None) | {"match": {"path": "/open/secret"}},
+        route("open", cache=None, tenant={"value": "public"}) | {"match": {"prefix": "/open/"}},
     ],
 )
 
@@ -79,9 +83,23 @@ async def test_a_key_works_everywhere_at_once_and_nowhere_once_revoked_among_100
         f"http://{gateways[0].admin}/v1/tenants/other/keys/{issued['id']}"
     )
     assert foreign.status_code == 404
-    await gateways[1].api(f"tenants/{tenant}/keys/{issued['id']}", method="DELETE")
-    replies = await asyncio.gather(*(ask(gateway, issued["key"]) for gateway in gateways * 8))
-    assert {reply.status for reply in replies} == {401}
+
+    async def revoked(key):
+        await gateways[1].api(f"tenants/{tenant}/keys/{digest(key)}", method="DELETE")
+        replies = await asyncio.gather(*(ask(gateway, key) for gateway in gateways * 8))
+        return {reply.status for reply in replies}
+
+    assert await revoked(issued["key"]) == {401}
+    # In a new epoch workers read all keys afresh, and meanwhile cannot say that one is wrong.
+    second = (await issue(gateways[0], tenant))["key"]
+    redis.client.hset("ragweir:{keys}:head", "epoch", "8")
+    assert await revoked(second) <= {401, 503}
+
+    async def have_read_all():
+        replies = await asyncio.gather(*(ask(gateway, second) for gateway in gateways * 8))
+        return {reply.status for reply in replies} == {401}
+
+    await eventually(have_read_all, seconds=60)
 
 
 async def test_a_missing_wrong_expired_or_revoked_key_gets_the_same_401_on_every_path(site):
@@ -128,6 +146,20 @@ async def test_the_backend_gets_the_tenant_and_never_the_key(site):
     assert outcomes == ["miss", "miss"]
 
 
+async def test_a_route_that_needs_no_key_opens_no_other(site):
+    [gateway, _], backend, _ = site
+    unclear = ["/open/..%2Fplain", "/open/..%5Cunrouted", "/private/x/..%2F..%2Fopen/y"]
+    for path in [*unclear, "/open/secret/", "/open/Secret", "/open/secret;x", "/PUBLIC"]:
+        assert (await gateway.ask(path=path)).status in (400, 401), path
+    assert backend.calls == []
+    for path in ["/open/page", "/named"]:
+        assert (await gateway.ask(path=path, tenant="claimed")).json["tenant"] is None
+    preflight = {"origin": "https://a.test", "access-control-request-method": "POST"}
+    headers = preflight | {"x-http-method-override": "DELETE"}
+    await gateway.http.options(f"http://{gateway.listen}/private/x", headers=headers)
+    assert {"origin", "x-http-method-override"} & set(map(str.lower, backend.calls[-1].headers)) == {"origin"}
+
+
 @pytest.mark.parametrize(
     ("wanted", "cause"),
     [
@@ -158,6 +190,13 @@ async def test_keys_outlast_a_reload_and_an_outage(site):
             return (await ask(gateway, "rwk_perhaps-new")).status == 503
 
         await eventually(cannot_tell)
+
+        async def is_in_outage():
+            assert (await ask(gateway, key)).status == 200
+            return await gateway.statistic("workers_in_outage") == 2
+
+        await eventually(is_in_outage, seconds=40)
+        assert {(await ask(gateway, key)).status for _ in range(8)} == {200}
         assert (await ask(gateway, "guess")).status == 401
     finally:
         redis.process.thaw()
