@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from rig.bare import CONTENT_LENGTH, Connection, connect
 from rig.waiting import fetch
@@ -27,7 +28,7 @@ from ragweir_bench.traffic import CHAT_PATH, KIB, MODEL, passage_line, request
 CONNECTIONS, TURNS, LONGEST = 4, 50, 400 * KIB
 SETTLE_SECONDS = 0.15
 COUNTED = ("gateway", "bridge")
-POLICY = {
+POLICY: dict[str, Any] = {
     "prices": [{"model": "*", "input": 1, "output": 4}],
     "limits": {"rps": {"requests": "1000000/s"}, "month": {"spend": 1_000_000, "each": "month"}},
     "routes": [
@@ -54,7 +55,7 @@ class Gateway:
 GATEWAYS = {
     "envoy": Gateway("Plain Envoy", envoy.plain_proxy),
     "copy": Gateway("A filter that only copies", partial(envoy.reply_only, answer="")),
-    "ragweir": Gateway("ragweir", lambda lab: envoy.ragweir(lab, "2gb", False, **POLICY)),
+    "ragweir": Gateway("ragweir", partial(envoy.ragweir, **POLICY)),
     "tensorzero": Gateway("TensorZero", tensorzero.redis_cache, tensorzero.CHAT_PATH, tensorzero.MEMBERS),
     "litellm": Gateway("LiteLLM", litellm.redis_cache),
 }

@@ -1,6 +1,7 @@
 """Issued keys as Redis holds them in format 1, written here as a sample that every release must read."""
 
 import hashlib
+from typing import Any
 
 import redis
 
@@ -24,7 +25,7 @@ def store_keys(client: redis.Redis, count: int) -> list[tuple[str, str]]:
     client.hsetnx("ragweir:{keys}:head", "epoch", "7")
     for start in range(0, count, 1000):
         page = {digest(key): tenant for tenant, key in keys[start : start + 1000]}
-        records = {
+        records: dict[Any, bytes] = {
             name: RECORD + bytes([0xA0 + len(tenant)]) + tenant.encode() + b"\xa0"
             for name, tenant in page.items()
         }
