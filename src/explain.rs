@@ -14,7 +14,7 @@ use crate::headers::Headers;
 use crate::items::Inputs;
 use crate::key;
 use crate::outcome::{Bypass, Refusal};
-use crate::policy::{Cache, OtherRequests, Policy, Purpose};
+use crate::policy::{Cache, OtherRequests, Policy, Purpose, Source};
 use crate::pool::Pool;
 use crate::request::{self, Asked, Body, Incoming, Metadata, Routed, Routing};
 
@@ -141,7 +141,12 @@ impl Explanation {
             let denial = Denial::Unreadable(why.clone());
             return Err(refused(denial.kind().1, &denial.message()));
         }
-        let source = format!("the tenant comes from: {}", route.tenant);
+        let source = match route.tenant {
+            Source::ApiKey => {
+                "no key is looked up here, so name its tenant in x-tenant-id".to_owned()
+            }
+            ref source => format!("the tenant comes from: {source}"),
+        };
         let tenant = asked.tenant().map_err(|why| refused(why, &source))?;
         self.add("tenant", &*tenant);
         self.add("caller", asked.caller().unwrap_or("none"));

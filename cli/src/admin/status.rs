@@ -16,7 +16,7 @@ const QUEUES: [Column; 5] = [
 ];
 const BACKENDS: [Column; 8] = [
     ("BACKEND, IN 24 H", "name"),
-    ("RESTS", "resting"),
+    ("RESTING", "resting"),
     ("#CALLS", "calls"),
     ("#REFUSALS", "refusals"),
     ("#FAILOVERS", "failovers"),
@@ -33,7 +33,7 @@ const UNCACHED: [Column; 4] = [
 const REDIS: [Column; 4] = [
     ("#BUDGETS' REDIS, MS", "round_trip_ms"),
     ("#BYTES USED", "used_bytes"),
-    ("#OF", "most_bytes"),
+    ("#MOST BYTES", "most_bytes"),
     ("PERSISTS", "persists"),
 ];
 

@@ -79,7 +79,9 @@ impl TenantArgs {
             tenant = admin.call(request(Method::PATCH).json(&patch)).await?;
         }
         if tenant.get::<Option<bool>>("seen") == Some(false) {
-            eprintln!("note: no request of the tenant {name:?} has been seen. Check its spelling");
+            eprintln!(
+                "note: no request of the tenant {name:?} has been seen. Unless it is new, check its spelling"
+            );
         }
         print(&describe(&tenant))
     }

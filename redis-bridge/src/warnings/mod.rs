@@ -133,11 +133,10 @@ impl Warnings {
         now_ms: u64,
     ) -> Result<(), Unavailable> {
         for (used, &(spent, ends_ms)) in settlement.uses.iter().zip(spent) {
-            let is_due = [
-                used.warn_at
-                    .is_some_and(|mark| spent >= mark.max(Amount::LEAST)),
-                used.has_refused,
-            ];
+            let is_low = (used.warn_at).is_some_and(|mark| spent >= mark.max(Amount::LEAST));
+            // One outsized call must not use up the period's only word that the budget is spent.
+            let is_half_spent = used.size.is_some_and(|size| spent + spent >= size);
+            let is_due = [is_low, used.has_refused && (is_low || is_half_spent)];
             for (kind, _) in KINDS.into_iter().zip(is_due).filter(|(_, is_due)| *is_due) {
                 if let Some(warning) = Warning::of(kind, &settlement.owner, used, (spent, ends_ms))
                 {

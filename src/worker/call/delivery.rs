@@ -25,6 +25,11 @@ pub enum Delivery {
 }
 
 impl Delivery {
+    /// A live call goes on without the client that began it.
+    pub fn has_lost_its_client(&self) -> bool {
+        matches!(self, Self::Live(live) if !live.has_first_client())
+    }
+
     /// Sends a call that has been admitted, in the way that suits it.
     pub fn send(order: &mut Order, services: &mut Services) -> Self {
         if let Some(batch) = &mut order.batch {

@@ -268,6 +268,7 @@ impl Call {
         settlement::record_objects(order, &mut watcher, with.services);
         if let Some(request) = order
             .client()
+            .filter(|_| !self.delivery.has_lost_its_client())
             .filter(|_| order.batch.as_ref().is_none_or(|batch| !batch.is_edited))
         {
             with.services.count_unread(

@@ -187,9 +187,11 @@ impl EmbeddingBatch {
         let (missing, all) = (self.missing(), inputs.distinct_index.len());
         let usual = UNKNOWN_VECTOR.min(ANSWER_BYTES * 9 / 10 / all.max(1));
         let each = vector_bytes.map_or(usual, |bytes| bytes + bytes / 8 + BYTES_FOR_AN_INPUT);
-        let could_join =
-            may_edit && missing.len() < all && each.saturating_mul(all) <= ANSWER_BYTES;
-        let whole = inputs.take_body().filter(|_| could_join);
+        // The body's copy comes from the same pool as the vectors.
+        let whole = inputs.take_body();
+        let most = ANSWER_BYTES.saturating_sub(whole.as_ref().map_or(0, |(body, _)| body.len()));
+        let could_join = may_edit && missing.len() < all && each.saturating_mul(all) <= most;
+        let whole = whole.filter(|_| could_join);
         let has_room = whole.is_some()
             && room.grow(each * missing.len())
             && self.loan.grow_to(each * (all - missing.len()));

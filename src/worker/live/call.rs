@@ -170,7 +170,7 @@ impl LiveCall {
         Some(Progress::None)
     }
 
-    fn has_first_client(&self) -> bool {
+    pub fn has_first_client(&self) -> bool {
         !matches!(self.first, First::Gone)
     }
 

@@ -37,7 +37,9 @@ async def test_two_gateways_and_bridges_send_each_warning_once_and_again_until_i
     async with Backend(Answer(b"")) as receiver:
         gateways, bridges, redis = await fleet(stack, receiver)
         receiver.script(Answer(status=500))
-        await spend(gateways, "acme", range(7))
+        await spend(gateways, "acme", range(2))
+        assert (await Customer(gateways[0], "acme").chat("outsized", max_tokens=900)).status == 429
+        await spend(gateways, "acme", range(2, 7))
         assert (await gateways[0].api("warnings"))["warnings"] == []
         assert (await spend(gateways, "acme", range(7, 14))).status == 429
         await eventually(lambda: len(receiver.calls) == 3)

@@ -338,3 +338,25 @@ async def test_live_calls_that_queue_each_get_their_whole_stream_and_one_charge(
     assert {(reply.status, reply.body) for reply in replies} == {(200, b"".join(CHUNKS))}
     assert len(origin.calls) - before == 12
     await near.settles_at(12 * 70)
+
+
+@pytest.mark.slow
+async def test_a_large_answer_whose_client_has_left_counts_as_unread_no_longer(tmp_path):
+    async with Backend() as backend, Stack(tmp_path, backend) as stack:
+        gateway = await stack.up(POLICY, own_process=True)
+        start = b'{"choices": [{"message": {"content": "' + b"w" * (28 << 20)
+        for number in range(1, 7):
+            backend.script(
+                Answer(
+                    chunks=[start, *[b"w"] * 2000],
+                    chunk_delay=0.001,
+                    headers={"content-type": "application/json"},
+                )
+            )
+            body = chat_request(str(number), stream=True)
+            asking = asyncio.create_task(Tenant(gateway, "acme").ask("chat", body))
+            await gateway.until_statistic("backend.upstream_cx_rx_bytes_total", number * len(start))
+            asking.cancel()
+            await until_open(gateway, 0)
+            await asyncio.sleep(1)
+        assert len(backend.calls) == 6

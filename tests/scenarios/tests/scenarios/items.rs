@@ -271,3 +271,28 @@ fn small_requests_for_huge_replies_cannot_pile_up_in_envoy() {
         assert_eq!(status("acme", 2700).await, 200);
     });
 }
+
+#[test]
+fn a_batch_whose_vectors_fit_only_without_its_body_is_forwarded_whole() {
+    run(1, async |world| {
+        let route = "name: ask, match: { path: /ask }, api: tei, cache: { ttl: 1d, share: tenant, per_item: true }";
+        let policy = format!("{{ tenant: {{ header: x-tenant-id }}, routes: [{{ {route} }}] }}");
+        let gateways = fleet(&world, 1, &policy);
+        world.backend(|call| Answer {
+            spelled: Some(format!("[[1{}]]", " ".repeat(200_000))),
+            ..Answer::to(call)
+        });
+        let status = async |inputs: Vec<String>| {
+            let question = Question {
+                tenant: "acme",
+                headers: Vec::new(),
+                body: json!({ "inputs": inputs }),
+            };
+            gateways[0].ask(question).await.status
+        };
+        assert_eq!(status(vec!["0".into()]).await, 200);
+        // The vectors would take 204 MiB, and the body takes 9.
+        let new = (1..950).map(|number| format!("{number:10000}"));
+        assert_eq!(status(new.chain(["0".into()]).collect()).await, 200);
+    });
+}
