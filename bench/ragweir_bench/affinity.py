@@ -158,6 +158,10 @@ def main() -> None:
     path = parser.parse_args().trace
     with gzip.open(path, "rt") if path.suffix == ".gz" else path.open() as file:
         trace = [json.loads(line) for line in file]
+    prompts = {(line["input_length"], *line["hash_ids"]) for line in trace}
+    print(
+        f"{1 - len(prompts) / len(trace):.1%} of {len(trace):,} requests repeat an earlier prompt exactly.\n"
+    )
     head = ["Balancer", "Prompt reused", "Busiest server over the mean: calls", "Tokens", "Failed"]
     print(table(head, [asyncio.run(replay(case, trace)) for case in CASES]))
 

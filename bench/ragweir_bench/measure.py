@@ -103,7 +103,9 @@ class Running:
             before, cpu_before = look()
             time.sleep(SETTLE_SECONDS)
             after, cpu_after = look()
-            return [after] if after == before and cpu_after - cpu_before < SETTLED_CPU_SECONDS else []
+            # A worker that checks issued keys asks its bridge for news even when idle.
+            has_moved = any(not name.startswith("bridge.") for name in after - before)
+            return [after] if not has_moved and cpu_after - cpu_before < SETTLED_CPU_SECONDS else []
 
         check_for_crashes(self.subject.parts.values())
         return until(f"{self.name} is idle", stands_still)[0]

@@ -1,5 +1,6 @@
 """Interleaved conversations on two llama.cpp servers, with affinity and without."""
 
+import itertools
 import json
 import re
 import statistics
@@ -17,6 +18,8 @@ from .servers import PATIENCE, Server
 
 SERVERS, CONVERSATIONS, TURNS = 2, 8, 4
 PATH = "/v1/chat/completions"
+FIRST_FACTS, LATER_FACTS = 24, 8
+"""With fewer, llama.cpp on a CPU takes a path that is several times slower for each token."""
 
 
 def computed(server: Server) -> int:
@@ -24,53 +27,64 @@ def computed(server: Server) -> int:
     return sum(map(int, re.findall(r"prompt eval time = .* / +(\d+) tokens", server.process.log)))
 
 
-def converse(client: OpenAI) -> tuple[int, list[float]]:
-    """All prompts' tokens, and the seconds to the first token of each turn but the first."""
-    talks: list[list[ChatCompletionMessageParam]] = [[] for _ in range(CONVERSATIONS)]
-    prompt_tokens, waits = 0, []
-    for turn in range(TURNS):
-        for number, messages in enumerate(talks):
-            facts = " ".join(
-                f"Weir {number}-{n} is {n + number} feet high." for n in range(2 if turn else 24)
-            )
-            messages.append({"role": "user", "content": f"{facts} Which is the highest?"})
-            began, words = time.monotonic(), list[str]()
-            for chunk in client.chat.completions.create(
-                model="m",
-                messages=messages,
-                max_tokens=8,
-                temperature=0,
-                stream=True,
-                stream_options={"include_usage": True},
-            ):
-                prompt_tokens += chunk.usage.prompt_tokens if chunk.usage else 0
-                if chunk.choices and (word := chunk.choices[0].delta.content):
-                    waits += [time.monotonic() - began] * (turn > 0 and not words)
-                    words.append(word)
-            messages.append({"role": "assistant", "content": "".join(words)})
-    return prompt_tokens, waits
+class Fleet:
+    """A gateway, its servers and the conversations that they have had."""
 
-
-def trial(title: str, **route: str) -> int:
-    with ExitStack() as started:
-        servers = [started.enter_context(chat_server(CONVERSATIONS, f"llama-{n}")) for n in range(SERVERS)]
+    def __init__(self, started: ExitStack, name: str, **route: str) -> None:
+        self.servers = [
+            started.enter_context(chat_server(CONVERSATIONS, f"llama-{name}-{n}")) for n in range(SERVERS)
+        ]
         policy = {
             "tenant": {"value": "all"},
-            "backends": {f"gpu-{n}": {"url": f"http://{server.address}"} for n, server in enumerate(servers)},
+            "backends": {f"gpu-{n}": {"url": f"http://{one.address}"} for n, one in enumerate(self.servers)},
             "routes": [{"name": "chat", "match": {"path": PATH}, "api": "openai-chat", **route}],
         }
         launcher = started.enter_context(scratch_launcher(foreground=True))
         up = Up(launcher, launcher.write("policy.yaml", json.dumps(policy)), "", *ANY_PORTS, "--workers=1")
         up.wait()
-        prompts, waits = converse(OpenAI(base_url=f"http://{up.listen}/v1", api_key="-", timeout=PATIENCE))
-        spared = prompts - sum(map(computed, servers))
-    first_token = f"{statistics.fmean(waits) * 1000:.0f} ms to a later turn's first token, on average"
-    print(f"{title}: {spared} of {prompts} prompt tokens were not computed again; {first_token}")
-    return spared
+        self.client = OpenAI(base_url=f"http://{up.listen}/v1", api_key="-", timeout=PATIENCE)
+        self.talks: list[list[ChatCompletionMessageParam]] = [[] for _ in range(CONVERSATIONS)]
+        self.prompt_tokens, self.later_waits = 0, list[float]()
+
+    def take_turn(self, number: int) -> None:
+        messages = self.talks[number]
+        is_later = bool(messages)
+        facts = " ".join(
+            f"Weir {number}-{n} is {n + number} feet high."
+            for n in range(LATER_FACTS if is_later else FIRST_FACTS)
+        )
+        messages.append({"role": "user", "content": f"{facts} Which is the highest?"})
+        began, words = time.monotonic(), list[str]()
+        for chunk in self.client.chat.completions.create(
+            model="m",
+            messages=messages,
+            max_tokens=8,
+            temperature=0,
+            stream=True,
+            stream_options={"include_usage": True},
+        ):
+            self.prompt_tokens += chunk.usage.prompt_tokens if chunk.usage else 0
+            if chunk.choices and (word := chunk.choices[0].delta.content):
+                self.later_waits += [time.monotonic() - began] * (is_later and not words)
+                words.append(word)
+        messages.append({"role": "assistant", "content": "".join(words)})
+
+    def spared(self) -> int:
+        return self.prompt_tokens - sum(map(computed, self.servers))
+
+    def __str__(self) -> str:
+        return (
+            f"{self.spared()} of {self.prompt_tokens} prompt tokens were not computed again; "
+            f"{statistics.fmean(self.later_waits) * 1000:.0f} ms to a later turn's first token, on average"
+        )
 
 
 def run(report: Report) -> None:
     report.begin("llama.cpp", f"on {SERVERS} servers")
-    report.expect(
-        trial("affinity") > trial("affinity: none", affinity="none"), "affinity spares prompt tokens"
-    )
+    with ExitStack() as started:
+        warm, scattered = Fleet(started, "warm"), Fleet(started, "scattered", affinity="none")
+        # In turn, so that both meet the same machine.
+        for _, number, fleet in itertools.product(range(TURNS), range(CONVERSATIONS), (warm, scattered)):
+            fleet.take_turn(number)
+        print(f"affinity: {warm}\naffinity: none: {scattered}")
+        report.expect(warm.spared() > scattered.spared(), "affinity spares prompt tokens")
