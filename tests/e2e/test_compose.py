@@ -1,6 +1,7 @@
 """The real compose file and Dockerfile on the real engine, over stand-in base images."""
 
 import contextlib
+import ipaddress
 import json
 import os
 import re
@@ -128,7 +129,9 @@ async def test_compose_serves_the_sample_and_then_an_own_backend_and_keeps_its_b
 
         container = compose("ps", "-q", "gateway").strip()
         assert docker("inspect", "--format={{.Config.User}}", container) == "65534:65534"
-        engine = docker("network", "inspect", "bridge", "--format={{(index .IPAM.Config 0).Gateway}}")
+        # Docker names the gateway only at times, and it is otherwise the subnet's first address.
+        [network, *_] = json.loads(docker("network", "inspect", "bridge", "--format={{json .IPAM.Config}}"))
+        engine = network.get("Gateway") or str(ipaddress.ip_network(network["Subnet"])[1])
         compose("down")
         async with Backend(completion(), host=engine) as own:
             policy = tmp_path / "compose/policy.yaml"

@@ -68,8 +68,14 @@ class Envoy(Part):
     def __init__(
         self, launcher: Launcher, config: Config, *flags: object, env: Mapping[str, str] | None = None
     ) -> None:
+        clusters = config.get("static_resources", {}).get("clusters", [])
+        # The filter asks it how much Envoy has yet to write.
+        to_admin = [cluster for cluster in clusters if cluster.get("name") == "ragweir_admin"]
         drop_admin_listener(config)
         self.admin = readdress(config.setdefault("admin", {}), free_address())
+        for cluster in to_admin:
+            readdress(cluster["load_assignment"]["endpoints"][0]["lb_endpoints"][0]["endpoint"], self.admin)
+            clusters.append(cluster)
         file = launcher.write("envoy.json", json.dumps(config))
         self.process = launcher.run("envoy", "--config-path", file, *(flags or options(workers=1)), env=env)
 

@@ -336,7 +336,7 @@ async def test_the_commands_show_and_change_what_the_api_does(origin, customers)
         "20",
         "100",
         "0.1",
-        *["0", "0", "0", "0", "1", "0"],
+        *["0", "0", "0", "0", "1", "0", "0"],
     ]
     await eventually(lambda: ["status", "answer", "chat", "1"] in run("status"))
     await eventually(lambda: "does not persist each change" in one.gateway.process.log)

@@ -10,6 +10,7 @@ import pytest
 from harness import Answer, Backend, eventually, free_port, policy
 from harness.certificates import Certificate
 from harness.tenant import route
+from rig.bare import connect, request
 
 
 @pytest.fixture
@@ -138,3 +139,19 @@ async def test_repeated_flags_share_the_load_with_each_ones_own_host_and_path(st
         return (await takers(back, count=4))[0]
 
     await eventually(is_asked, seconds=20)
+
+
+async def test_a_refusal_that_crosses_the_body_on_its_way_fails_no_request(stack, backend):
+    backends = {"dead": {"url": f"http://localhost:{free_port()}"}, "live": {"url": backend.address}}
+    gateway = await stack.up(policy(backends=backends), backend="")
+    head, blank, body = request("/no-route-takes-this", {"question": "w"}).partition(b"\r\n\r\n")
+
+    async def status(pause):
+        [connection] = await connect([gateway.listen], 1)
+        with contextlib.closing(connection.writer):
+            connection.send(head + blank)
+            await asyncio.sleep(pause)
+            return (await connection.ask(body)).status
+
+    for _ in range(40):
+        assert set(await asyncio.gather(*(status(number / 4000) for number in range(40)))) == {200}
