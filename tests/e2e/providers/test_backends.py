@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 import ssl
 import subprocess
 
@@ -143,7 +144,9 @@ async def test_repeated_flags_share_the_load_with_each_ones_own_host_and_path(st
 
 async def test_a_refusal_that_crosses_the_body_on_its_way_fails_no_request(stack, backend):
     backends = {"dead": {"url": f"http://localhost:{free_port()}"}, "live": {"url": backend.address}}
-    gateway = await stack.up(policy(backends=backends), backend="")
+    gateway = await stack.up(
+        policy(backends=backends, route={"backends": "dead", "fallback": "live"}), backend=""
+    )
     head, blank, body = request("/no-route-takes-this", {"question": "w"}).partition(b"\r\n\r\n")
 
     async def status(pause):
@@ -153,5 +156,6 @@ async def test_a_refusal_that_crosses_the_body_on_its_way_fails_no_request(stack
             await asyncio.sleep(pause)
             return (await connection.ask(body)).status
 
-    for _ in range(40):
-        assert set(await asyncio.gather(*(status(number / 4000) for number in range(40)))) == {200}
+    # All at once, before the dead backend rests.
+    chance = random.Random(1)
+    assert set(await asyncio.gather(*(status(chance.random() * 0.2) for _ in range(600)))) == {200}
