@@ -66,8 +66,10 @@ class Account(Tenant):
 
     async def open(self, backend):
         """Caches an answer that cost nothing. Hits on it then tell the bucket's level."""
-        backend.script(Answer({"usage": {"total_tokens": 0}}))
+        # It takes several calls while a bridge is coming back, and each must be free.
+        usual, backend.default = backend.default, Answer({"usage": {"total_tokens": 0}})
         await self.until("hit", "balance")
+        backend.default = usual
         return self
 
     async def spent(self):

@@ -345,10 +345,13 @@ fn a_reservation_that_comes_back_leaves_no_newcomer_behind() {
 #[test]
 fn lost_messages_and_a_lost_redis_leave_no_request_behind() {
     let redis = QueueRedis::start();
-    for seed in 0..schedules().end / 10 {
+    for seed in (0..schedules().end / 10).chain([47]) {
         redis.reset(None);
         run(seed, async |world| {
             world.keep_queues(&redis);
+            // The last fault comes before 7 s and may be a pause of 4 s. Only after it does a worker count the
+            // 6 s for which it awaits lost news, as in seed 47.
+            let healed = 18_000..20_000;
             let (backend, gateways) = (
                 start_backend(&world),
                 fleet(&world, 2, &queue_policy("wait: 60s", "", "")),
@@ -360,7 +363,7 @@ fn lost_messages_and_a_lost_redis_leave_no_request_behind() {
                     gateways[number % 2].clone(),
                     backend.clone(),
                     (tenant, tokens),
-                    0..3 * RUN_MS,
+                    0..healed.end,
                 ))
             });
             let floods = Vec::from_iter(floods);
@@ -388,7 +391,6 @@ fn lost_messages_and_a_lost_redis_leave_no_request_behind() {
                 join_all(floods).await.into_iter().all(Result::unwrap),
                 "seed {seed}"
             );
-            let healed = 3 * RUN_MS - 2000..3 * RUN_MS;
             assert!(backend.longest_idling(healed.clone()) <= 10, "seed {seed}");
             assert!(
                 healed
