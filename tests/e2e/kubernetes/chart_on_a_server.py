@@ -88,9 +88,11 @@ def release(cluster):
 
 
 def edited_chart(folder, old, new):
-    deployment = shutil.copytree(CHART, folder / "chart") / "templates/deployment.yaml"
-    assert old in deployment.read_text()
-    deployment.write_text(deployment.read_text().replace(old, new))
+    templates = shutil.copytree(CHART, folder / "chart") / "templates"
+    edited = [file for file in templates.iterdir() if old in file.read_text()]
+    assert edited
+    for file in edited:
+        file.write_text(file.read_text().replace(old, new))
     return folder / "chart"
 
 
