@@ -35,14 +35,14 @@ def medians(samples: Sequence[float]) -> list[float]:
 
 
 def is_flat(samples: Sequence[float]) -> bool:
-    """Compares the last fifth with the middle one. Before that, bounded tables are still filling."""
+    """Compares the last fifth with the middle one. Bounded tables fill for the first nine minutes."""
     *_, middle, _, last = medians(samples)
     return last - middle <= MOST_GROWTH_MIB
 
 
 async def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--minutes", type=float, default=20)
     parser.add_argument("--rate", type=float, default=150, help="requests a second")
     arguments = parser.parse_args()
 
