@@ -23,7 +23,7 @@ const SESSION_KEY_LINES: [&str; 3] = [
 type WrittenSum = Several<Several<Pointer>>;
 
 /// A route's `answer` says how to read what the backend sends. Each field replaces the preset's. In
-/// a stream, pointers apply to each SSE event or NDJSON line. Use at most 50 different pointers.
+/// a stream, pointers apply to each SSE event or NDJSON line. There is always room for 25 different pointers.
 #[derive(Clone, Default, Deserialize)]
 #[cfg_attr(
     feature = "schema",
@@ -214,7 +214,6 @@ impl WrittenAnswer {
         let by_choices = list(&answer.done_when).iter().any(is_by_choices);
         let session_ids = [&preset.usual_session_ids, list(&answer.session_ids)].concat();
         let versions = answer.versions.iter().flatten();
-        let counted;
         let reading = Reading {
             documents: Vec::from_iter(answer.documents().iter().map(|ids| slots.listed(ids))),
             document_versions: (answer.document_versions.as_ref()).map(|at| slots.listed(at)),
@@ -246,11 +245,7 @@ impl WrittenAnswer {
             text_events: preset.text_events.clone(),
             has_generated_json: preset.has_generated_json,
             vectors: preset.vectors,
-            // Last, so that they take none of the room that a route has for its own pointers.
-            details: {
-                counted = slots.pointers.len();
-                slots.details(&preset.details)
-            },
+            details: slots.details(&preset.details),
             only_usage_when: slots.checks(list(&preset.only_usage_when)),
             tools: Vec::from_iter(
                 preset
@@ -271,8 +266,8 @@ impl WrittenAnswer {
             read_closely: (!slots.compares_json).then(|| set_of(&slots.read_closely)),
             sought: slots.sought.into(),
         };
-        let few = counted <= Paths::MOST_POINTERS;
-        at.require(few, "too many different pointers", "use at most 50")?;
+        let few = slots.pointers.len() <= Paths::MOST_POINTERS;
+        at.require(few, "too many different pointers", "use at most 25")?;
         Ok(reading)
     }
 

@@ -226,6 +226,26 @@ fn a_wrong_policy_is_refused_with_its_line_field_value_and_fix() {
 }
 
 #[test]
+fn a_routes_own_pointers_never_crowd_out_those_that_price_a_call() {
+    let parse = |api: &str, count: usize| {
+        let pointers = Vec::from_iter((0..count).map(|number| format!("/doc{number}"))).join(", ");
+        let fields =
+            format!("    api: {api}\n    answer: {{ documents: [{pointers}] }}\n    cache:");
+        Policy::parse(&SMALL.replace("    cache:", &fields)).map_err(|fault| fault.to_string())
+    };
+    for api in [
+        "openai-chat",
+        "openai-responses",
+        "anthropic-messages",
+        "gemini",
+    ] {
+        parse(api, 25).unwrap();
+    }
+    let message = parse("openai-chat", 30).unwrap_err();
+    assert!(message.contains("too many different pointers"), "{message}");
+}
+
+#[test]
 fn a_policy_as_people_save_it_gives_the_same_keys() {
     let key = |text: &str| {
         explain(&Policy::parse(text).unwrap(), &sample("/v1/ask", b"{}"))
