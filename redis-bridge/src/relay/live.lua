@@ -8,10 +8,11 @@
 
 local CURRENT, STREAM = KEYS[1], KEYS[2]
 local action, lifetime = ARGV[1], ARGV[2]
-local WANTED_MS, MOST_READ = 1500, 1048576
+local MOST_READ = 1048576
 
 local function now() return math.floor(clock(CURRENT) / 1000) end
-local function want(key) redis.pcall('HSET', key, 'wanted', string.format('%.0f', now() + WANTED_MS)) end
+-- The mark lasts as long as a follower bears silence. A shorter one would let a brief fault cancel its call.
+local function want(key) redis.pcall('HSET', key, 'wanted', string.format('%.0f', now() + lifetime)) end
 
 -- Returns the id and the head, once the stream may be followed.
 if action == 'find' then

@@ -286,15 +286,36 @@ async def test_without_its_listener_envoy_serves_as_it_does_without_live(tmp_pat
         await eventually(lambda: "streams are not live" in gateway.process.log)
 
 
-async def test_a_moment_without_redis_does_not_cancel_a_call_that_is_followed_elsewhere(
-    fleet, origin, near, far
-):
-    gate = held_after_first(origin)
-    first, follower = [await Viewer(tenant).sees(CHUNKS[0]) for tenant in (near, far)]
-    await asyncio.sleep(0.6)
+async def until_a_follower_is_marked_again(fleet):
+    def marks():
+        return {fleet.redis.client.hget(key, "wanted") for key in fleet.redis.client.keys("ragweir:live:*")}
+
+    before = marks() | {None}
+    await eventually(lambda: marks() - before)
+
+
+async def redis_pauses(fleet, first):
     fleet.redis.client.client_pause(1300)
     first.whole.cancel()
     await asyncio.sleep(1.5)
+
+
+async def followers_bridge_stalls(fleet, first):
+    fleet.bridges[1].process.freeze()
+    await asyncio.sleep(1.6)
+    first.whole.cancel()
+    await asyncio.sleep(0.2)
+    fleet.bridges[1].process.thaw()
+
+
+@pytest.mark.parametrize("fault", [redis_pauses, followers_bridge_stalls])
+async def test_a_short_fault_does_not_cancel_a_call_that_is_followed_elsewhere(
+    fleet, origin, near, far, fault
+):
+    gate = held_after_first(origin)
+    first, follower = [await Viewer(tenant).sees(CHUNKS[0]) for tenant in (near, far)]
+    await until_a_follower_is_marked_again(fleet)
+    await fault(fleet, first)
     gate.set()
     assert (await follower.whole, follower.seen) == (True, b"".join(CHUNKS))
     for tenant in near, far:

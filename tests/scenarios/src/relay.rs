@@ -44,7 +44,7 @@ impl MemoryRelay {
         loop {
             let ended = self.with(token, |stream| {
                 if is_follower {
-                    stream.wanted_until = Instant::now() + ms(1500);
+                    stream.wanted_until = Instant::now() + LEASE;
                 }
                 let shown = stream
                     .pieces
@@ -72,7 +72,7 @@ impl MemoryRelay {
         let number = *self.0.lock().unwrap().current.get(key)?;
         self.with(&number.to_string(), |stream| {
             (!stream.is_closed && stream.heard.elapsed() < LEASE).then_some(())?;
-            stream.wanted_until = Instant::now() + ms(1500);
+            stream.wanted_until = Instant::now() + LEASE;
             Some(Stream {
                 token: format!("follower {number}"),
                 head: Some(stream.head.clone()?),
