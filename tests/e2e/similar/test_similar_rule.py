@@ -6,6 +6,7 @@ import itertools
 import pytest
 from harness import eventually, policy
 from harness.embedder import CANDIDATE, Asker, similar_route
+from rig.processes import free_port
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -147,7 +148,7 @@ async def test_shadow_mode_reports_the_estimate_and_serves_nothing(asker, origin
 
 
 async def test_bridges_share_questions_and_evidence_in_a_cluster(site, origin, embedder):
-    redis = await site.stack.redis("cluster-enabled yes")
+    redis = await site.stack.redis("cluster-enabled yes", f"cluster-port {free_port()}")
     redis.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
     await eventually(lambda: "'ok'" in str(redis.client.cluster("info")))
     one_route, flag = policy(routes=[similar_route("ask")]), f"--embeddings={embedder.url}"
