@@ -146,9 +146,6 @@ def run_out_of_budget(listen: str, admin: str) -> None:
 
 def lose_a_backend(listen: str, admin: str, backend: Process) -> None:
     def ask(number: int) -> int:
-        if number == CROWD // 2:
-            backend.kill()
-            print("   one backend is killed, with calls open")
         return post(listen, "/v1/ask", KEYS["acme"], {"question": f"Where is order {number}?"}).status
 
     def is_counted() -> list[dict[str, Any]]:
@@ -160,7 +157,11 @@ def lose_a_backend(listen: str, admin: str, backend: Process) -> None:
     post(admin, "/v1/tenants/acme", token, {"limits": {"rpm": "unlimited"}}, "PUT")
     time.sleep(IN_FORCE_SECONDS)
     with ThreadPoolExecutor(CROWD // 3) as threads:
-        statuses = list(threads.map(ask, range(CROWD)))
+        statuses = list(threads.map(ask, range(CROWD // 3)))
+        # Between two waves: on a plain JSON route, a call that a backend has received is never sent again.
+        backend.kill()
+        print(f"   after {len(statuses)} answers one backend is killed, and nobody tells the gateway")
+        statuses += threads.map(ask, range(len(statuses), CROWD))
     post(admin, "/v1/tenants/acme", token, {}, "PUT")
     failovers = sum(one["failovers"] for one in until("the failovers are counted", is_counted))
     print(
